@@ -8,8 +8,9 @@ from tempfile import TemporaryFile
 from hl7_out.settings import RisSettings
 from monteret.settings import Settings
 from monteret.wiring import assemble_pipeline, drafting_bundle, migrated_database
+from pipeline.analysis import Analysis
 from pipeline.errors import IneligibleError, UsageError
-from pipeline.run import Analysis, skipped
+from pipeline.run import skipped
 from pipeline.scan.nifti import write_nifti
 from pipeline.scan.sources import open_source
 from pipeline.segmentation.resampling import mask_on

@@ -1,14 +1,16 @@
 """What the two halves of the pipeline give, and the one frozen report that is made of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from pipeline.bundle import Bundle
-from pipeline.evidence import Evidence
+from pipeline.evidence import Evidence, Finding
 from pipeline.model import Drafts
+from pipeline.outline import Outline
 from pipeline.report import ConditionReport, Refinement, RegionReport, Report
 from pipeline.retrieval import Query, Retrieval
 from pipeline.terms import Condition, Region, State
+from pipeline.writing.facts import assessed
 from pipeline.writing.layout import lay_out
 
 _UNREFINED = Refinement(text="", by="draft")
@@ -19,6 +21,8 @@ class Reading:
     evidence: Evidence
     drafts: Drafts
     queries: Sequence[Query]
+    outlines: tuple[Outline | None, ...] = field(default=(), compare=False)
+    """One for each finding. A reading that was kept on disk has none."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def assemble_report(bundle: Bundle, reading: Reading, writing: Writing, timings_
         sections=sections,
         regions={region: _region(region, reading, writing) for region in Region},
         conditions={condition: _condition(settled, condition) for condition in Condition},
-        findings=settled.findings,
+        findings=tuple(_with_state(finding, settled) for finding in settled.findings),
         warnings=(*filter(None, [bundle.caveat]), *settled.limitations),
         timings_s=timings_s,
     )
@@ -58,6 +62,11 @@ def _region(region: Region, reading: Reading, writing: Writing) -> RegionReport:
         coverage=writing.settled.coverage[region],
         measurements=writing.settled.measurements.get(region, {}),
     )
+
+
+def _with_state(finding: Finding, settled: Evidence) -> Finding:
+    assessment = assessed(settled, finding.region).get(finding.condition)
+    return finding.model_copy(update={"state": assessment.state}) if assessment and not finding.state else finding
 
 
 def _condition(evidence: Evidence, condition: Condition) -> ConditionReport:

@@ -40,6 +40,12 @@ class Finding(Value):
     """Keys end in their unit: `diameter_mm`, `volume_ml`, `depth_mm`, `share_percent`, `cardiothoracic_ratio`."""
     zone: Zone | None = None
     extent: Extent | None = None
+    state: State | None = None
+    """Its own, since one lesion can be in doubt beside a sure one. None stands for its condition's."""
+    image_number: int | None = None
+    """Of the nearest image, as a PACS shows it: the Instance Number, or the frame's number in a multi-frame image."""
+    image_uid: str | None = None
+    """That image's SOP Instance UID."""
 
 
 class Evidence(Value):

@@ -6,27 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from time import perf_counter
 
+from pipeline.analysis import Analysis
 from pipeline.assembly import Reading, Writing, assemble_report
 from pipeline.bundle import Bundle
 from pipeline.errors import DamagedInputError, IneligibleError
+from pipeline.outline import detach_outlines
 from pipeline.report import Report, SeriesNote
 from pipeline.retrieval import Retriever
-from pipeline.scan.choice import Series, explain_preference, rank_series
+from pipeline.scan.choice import explain_preference, rank_series
 from pipeline.scan.loading import load_series
+from pipeline.scan.places import with_image
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.volume import Scan
 from pipeline.writing.grounding import ground
 from pipeline.writing.settle import settle
-
-
-@dataclass(frozen=True)
-class Analysis:
-    """A report, with what it was made from. A skipped study has only the report."""
-
-    report: Report
-    scan: Scan | None = None
-    anatomy: Anatomy | None = None
-    series: Series | None = None
 
 
 class Stopwatch:
@@ -54,17 +47,18 @@ class Pipeline:
             anatomy = self.bundle.segmenter.segment(scan.volume)
         reading = self.read(scan, anatomy, timed)
         writing = self.write(reading, timed)
-        return Analysis(assemble_report(self.bundle, reading, writing, timed.seconds), scan, anatomy)
+        report = assemble_report(self.bundle, reading, writing, timed.seconds)
+        return Analysis(report, scan, anatomy, outlines=reading.outlines)
 
     def read(self, scan: Scan, anatomy: Anatomy, timed: Stopwatch) -> Reading:
         """All that needs the images."""
         with timed("measure"):
-            measured = self.bundle.measure(scan, anatomy)
+            measured, outlines = detach_outlines(self.bundle.measure(scan, anatomy))
         with timed("encode"):
             encoded = self.bundle.model.encode(scan, anatomy)
             evidence = encoded.assess(measured)
         with timed("draft"):
-            return Reading(evidence, encoded.draft(evidence), encoded.queries(evidence))
+            return Reading(evidence, encoded.draft(evidence), encoded.queries(evidence), outlines)
 
     def write(self, reading: Reading, timed: Stopwatch) -> Writing:
         """All that needs the knowledge base."""
@@ -96,7 +90,8 @@ class Pipeline:
                 damage = damage or (error if isinstance(error, DamagedInputError) else None)
                 continue
             notes += [other.note(explain_preference(series, other)) for other in choice.candidates[rank + 1 :]]
-            update = {"series_uid": series.uid, "passed_over": (*notes, *choice.passed_over)}
+            findings = tuple(with_image(finding, series.stack) for finding in analysis.report.findings)
+            update = {"series_uid": series.uid, "findings": findings, "passed_over": (*notes, *choice.passed_over)}
             return replace(analysis, report=analysis.report.model_copy(update=update), series=series)
         if damage:
             raise damage

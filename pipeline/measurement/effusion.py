@@ -14,6 +14,7 @@ from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.patches import Patches
 from pipeline.measurement.shapes import depth_mm, peak
 from pipeline.measurement.thresholds import Thresholds
+from pipeline.outline import Outline, OutlinedFinding
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, volume_on
 from pipeline.terms import Condition, Extent, Region, Side, State
 from pipeline.volume import Mask
@@ -31,6 +32,7 @@ class _Collection:
     volume_ml: float
     depth_mm: float
     median_hu: float
+    outline: Outline
 
 
 def effusion(chest: Chest) -> Outcome:
@@ -87,6 +89,7 @@ def _collection(chest: Chest, side: Side) -> _Collection:
         volume_ml=np.count_nonzero(fluid) * grid.voxel_ml,
         depth_mm=max(_midclavicular_voxels(fluid) * grid.spacing_mm[1], thickness_mm),
         median_hu=float(np.median(volume_on(chest.scan.volume, grid).hu[clear_of_edges])),
+        outline=Outline.of(fluid, grid),
     )
 
 
@@ -106,11 +109,12 @@ def _finding(collection: _Collection, thresholds: Thresholds) -> Finding:
         extent = Extent.SEVERE
     elif collection.depth_mm > thresholds.moderate_effusion_depth_mm:
         extent = Extent.MODERATE
-    return Finding(
+    return OutlinedFinding(
         condition=Condition.PLEURAL_EFFUSION,
         region=Region.PLEURA,
         side=collection.side,
         position_lps_mm=collection.position_lps_mm,
         measurements={"volume_ml": round(collection.volume_ml), "depth_mm": round(collection.depth_mm)},
         extent=extent,
+        outline=collection.outline,
     )

@@ -9,6 +9,7 @@ from pipeline.measurement.chest import THIN_SLICE_MM, Chest
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.outcome import Outcome, extent_of, score
 from pipeline.measurement.shapes import Field, grown, innermost
+from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Region, State
 from pipeline.volume import Mask
 
@@ -77,7 +78,7 @@ def _percent(part: Mask, whole: Mask) -> float:
 
 def _finding(holes: _Holes) -> Finding:
     lung = holes.lung
-    return Finding(
+    return OutlinedFinding(
         condition=Condition.EMPHYSEMA,
         region=Region.LUNG,
         side=lung.side,
@@ -85,4 +86,5 @@ def _finding(holes: _Holes) -> Finding:
         measurements={"share_percent": round(holes.percent, 1)},
         zone=lung.zone_of(holes.mask),
         extent=extent_of(holes.percent),
+        outline=Outline.of(holes.mask, lung.grid),
     )

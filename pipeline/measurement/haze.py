@@ -23,6 +23,8 @@ from pipeline.measurement.shapes import (
     peak,
     piece_at,
 )
+from pipeline.outline import Outline
+from pipeline.segmentation.resampling import cropped
 from pipeline.volume import Mask
 
 LEAST_RISE_HU = 80
@@ -43,6 +45,7 @@ VIEW_MM = 30
 class Spot:
     position_lps_mm: tuple[float, float, float]
     axes: Axes
+    outline: Outline
     faint: bool
 
 
@@ -65,9 +68,10 @@ def spots_in(lung: Lung, taken: Mask) -> Iterator[Spot]:
             seen[view] |= core
             # The floor falls a voxel short of the edge, and the interior two short of the pleura.
             hazy = lung.smooth_hu[view] > np.median(lung.smooth_hu[view][core]) - height_hu / 2
-            outline = grown(core, 2) & hazy & lung.mask[view]
+            mask = grown(core, 2) & hazy & lung.mask[view]
             position = lung.grid.position_lps_mm(corner + np.argwhere(core).mean(axis=0))
-            yield Spot(position, axial_axes(outline, VOXEL_MM), faint=height_hu < DISTINCT_RISE_HU)
+            outline = Outline.of(mask, cropped(lung.grid, view))
+            yield Spot(position, axial_axes(mask, VOXEL_MM), outline, faint=height_hu < DISTINCT_RISE_HU)
 
 
 def _is_spot(core: Mask, hu: Field, lung: Lung) -> bool:

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from pipeline.evidence import Finding
 from pipeline.measurement.chest import Chest
 from pipeline.measurement.lung import FLUID_PARTS, LUNG_PARTS
 from pipeline.measurement.outcome import Outcome, score
+from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Coverage, Region, State
 from pipeline.volume import Mask
 
@@ -31,11 +31,12 @@ def cardiomegaly(chest: Chest) -> Outcome:
     probability = score(ratio, thresholds.cardiothoracic_ratio, steepness=20)
     if ratio < thresholds.borderline_cardiothoracic_ratio:
         return Outcome(State.ABSENT, probability, reach="by cardiothoracic ratio", figures=figures)
-    finding = Finding(
+    finding = OutlinedFinding(
         condition=Condition.CARDIOMEGALY,
         region=Region.HEART,
         position_lps_mm=anatomy.grid.position_lps_mm(np.argwhere(heart).mean(axis=0)),
         measurements=figures,
+        outline=Outline.of(heart, anatomy.grid),
     )
     enlarged = Outcome(State.PRESENT, probability, findings=(finding,), figures=figures)
     if ratio < thresholds.cardiothoracic_ratio:

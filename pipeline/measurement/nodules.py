@@ -5,6 +5,7 @@ from pipeline.measurement.chest import Chest
 from pipeline.measurement.lesions import Lesion
 from pipeline.measurement.lung import FLUID_PARTS, Lung
 from pipeline.measurement.outcome import Outcome, score
+from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Region, State
 
 REACH_MM = 10
@@ -41,7 +42,7 @@ def nodules(chest: Chest) -> Outcome:
 
 
 def _finding(lesion: Lesion, lung: Lung) -> Finding:
-    return Finding(
+    return OutlinedFinding(
         condition=Condition.LUNG_NODULE,
         region=Region.LUNG,
         side=lung.side,
@@ -52,6 +53,8 @@ def _finding(lesion: Lesion, lung: Lung) -> Finding:
             "attenuation_hu": round(lesion.attenuation_hu),
         },
         zone=lung.zone_at(lesion.position_lps_mm),
+        state=State.PRESENT if lesion.sure else State.UNCERTAIN,
+        outline=Outline.of(lesion.mask, lesion.grid),
     )
 
 

@@ -9,6 +9,7 @@ from pipeline.measurement.haze import Spot
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.outcome import Outcome, extent_of, score
 from pipeline.measurement.shapes import innermost
+from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Extent, Region, State
 from pipeline.volume import Mask
 
@@ -83,7 +84,7 @@ def _judge(
 
 def _patch(condition: Condition, lung: Lung, mask: Mask) -> Finding:
     percent = lung.share_percent(mask)
-    return Finding(
+    return OutlinedFinding(
         condition=condition,
         region=Region.LUNG,
         side=lung.side,
@@ -91,15 +92,17 @@ def _patch(condition: Condition, lung: Lung, mask: Mask) -> Finding:
         measurements={"share_percent": round(percent, 1), "volume_ml": round(lung.volume_ml(mask))},
         zone=lung.zone_of(mask),
         extent=extent_of(percent),
+        outline=Outline.of(mask, lung.grid),
     )
 
 
 def _spot(lung: Lung, spot: Spot) -> Finding:
-    return Finding(
+    return OutlinedFinding(
         condition=Condition.LUNG_OPACITY,
         region=Region.LUNG,
         side=lung.side,
         position_lps_mm=spot.position_lps_mm,
         measurements=spot.axes.figures,
         zone=lung.zone_at(spot.position_lps_mm),
+        outline=spot.outline,
     )

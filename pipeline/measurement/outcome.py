@@ -16,6 +16,7 @@ class Outcome:
     reach: str | None = None
     reason: str | None = None
     findings: tuple[Finding, ...] = ()
+    """An `OutlinedFinding` is drawn on its key image and goes into the segmentation. A plain one is only pointed at."""
     figures: Mapping[str, float] = field(default_factory=dict)
     limitations: tuple[str, ...] = ()
 

@@ -55,8 +55,10 @@ NOT_HOUNSFIELD = frozenset({"Z_EFF", "ED", "EDW", "MGML", "HU_MOD", "PCT"})
 class Slice:
     path: Path
     frame: int
-    multi_frame_uid: str
-    """The instance that holds it, if that has several frames."""
+    is_multi_frame: bool
+    sop_uid: str
+    sop_class_uid: str
+    frame_of_reference_uid: str
     plane: Plane
     corner_lps_mm: Vector
     """The centre of the first pixel, after `Plane.turn`."""
@@ -74,6 +76,16 @@ class Slice:
     derived: bool
     lossy: bool
     labelled_localizer: bool
+
+    @property
+    def multi_frame_uid(self) -> str:
+        """The instance that holds it, if that has several frames."""
+        return self.sop_uid if self.is_multi_frame else ""
+
+    @property
+    def frame_number(self) -> int | None:
+        """As DICOM counts frames, from 1."""
+        return self.frame + 1 if self.is_multi_frame else None
 
     @property
     def height_mm(self) -> float:
@@ -207,7 +219,10 @@ def _slice(path: Path, index: int, frame: Dataset) -> Slice | str:
     return Slice(
         path=path,
         frame=index,
-        multi_frame_uid=text(frame, "SOPInstanceUID") if is_multi_frame else "",
+        is_multi_frame=is_multi_frame,
+        sop_uid=text(frame, "SOPInstanceUID"),
+        sop_class_uid=text(frame, "SOPClassUID") or CTImageStorage,
+        frame_of_reference_uid=text(frame, "FrameOfReferenceUID"),
         plane=plane,
         corner_lps_mm=vector(np.add(position, plane.corner_offset_mm)),
         thickness_mm=thickness_mm if thickness_mm and thickness_mm > 0 else None,

@@ -48,6 +48,17 @@ class Plane:
         image = stored.T if self.transposed else stored
         return np.flip(image, tuple(axis for axis in (0, 1) if self.flipped[axis]))
 
+    def turn_back(self, turned: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """A mask on the turned image, laid on the stored pixels."""
+        mask = np.flip(turned, tuple(axis for axis in (0, 1) if self.flipped[axis]))
+        return mask.T if self.transposed else mask
+
+    @property
+    def stored_orientation(self) -> tuple[float, ...]:
+        """As Image Orientation (Patient) gives it: along a row, then down a column."""
+        y_axis, x_axis = np.array([self.y_axis, self.x_axis]) * np.where(self.flipped, -1, 1)[:, None]
+        return vector(y_axis) + vector(x_axis) if self.transposed else vector(x_axis) + vector(y_axis)
+
     def matches(self, other: "Plane") -> bool:
         return self == other or (
             self.shape == other.shape

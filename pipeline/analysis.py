@@ -1,0 +1,21 @@
+"""What the pipeline gives for one study."""
+
+from dataclasses import dataclass
+
+from pipeline.outline import Outline
+from pipeline.report import Report
+from pipeline.scan.choice import Series
+from pipeline.segmentation.anatomy import Anatomy
+from pipeline.volume import Scan
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """A report, with what it was made from. A skipped study has only the report, and NIfTI has no series."""
+
+    report: Report
+    scan: Scan | None = None
+    anatomy: Anatomy | None = None
+    series: Series | None = None
+    outlines: tuple[Outline | None, ...] = ()
+    """One for each of the report's findings."""
