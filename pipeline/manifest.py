@@ -1,15 +1,14 @@
 """What a bundle's `manifest.toml` says, and finding it."""
 
-import re
 from collections.abc import Mapping
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pipeline.bundles import MANIFEST, shipped
-from pipeline.errors import UnavailableError, UsageError
+from pipeline.errors import UsageError
+from pipeline.hub import download, is_hub_name
 from pipeline.measurement.measure import MEASURABLE
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.neural.design import Design, Table
@@ -18,7 +17,6 @@ from pipeline.toml_files import first_problem, read_toml
 
 Name = Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")]
 MaskSource = Literal["files", "classical"]
-_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 class Stages(Table):
@@ -74,9 +72,7 @@ class Manifest(Table):
 
 def locate(name: str) -> Path:
     """A shipped bundle wins over a folder of that name, and a folder over a hub repository."""
-    folder = shipped().get(name) or Path(name).expanduser()
-    if not folder.exists() and _HUB_NAME.fullmatch(name):
-        folder = _download(name)
+    folder = shipped().get(name) or (_download(name) if is_hub_name(name) else Path(name).expanduser())
     if not (folder / MANIFEST).is_file():
         raise UsageError(f"bundle {name!r} is not one of {', '.join(shipped())}, nor a folder with a {MANIFEST}")
     return folder
@@ -89,24 +85,10 @@ def read_manifest(folder: Path) -> Manifest:
         raise UsageError(f"{folder / MANIFEST}: {first_problem(error)}") from None
 
 
-def require_neural_extra(purpose: str) -> None:
-    for package in ("torch", "accelerate", "huggingface_hub", "monai", "peft", "tensorboard", "transformers"):
-        if find_spec(package) is None:
-            raise UsageError(f"{purpose} needs {package}: run `make neural`, or install the project's neural extra")
-
-
 def _download(repository: str) -> Path:
     """The manifest first, so that a repository that is no bundle is not fetched whole."""
-    require_neural_extra(f"bundle {repository!r} is no folder, and a hub name")
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        folder = Path(hf_hub_download(repository, MANIFEST)).parent
-        model = read_manifest(folder).model
-        for file in model.files if model else ():
-            hf_hub_download(repository, file, revision=folder.name)
-    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
-        raise UsageError(f"bundle {repository!r} is no folder, and no whole bundle on the hub") from None
-    except OSError:
-        raise UnavailableError(f"bundle {repository!r} is no folder, and the hub did not give it") from None
+    folder = download(repository, MANIFEST).parent
+    model = read_manifest(folder).model
+    for file in model.files if model else ():
+        download(repository, file, revision=folder.name)
     return folder

@@ -4,10 +4,10 @@ import pickle
 from pathlib import Path
 
 import torch
-from huggingface_hub import errors, hf_hub_download
 from torch import nn
 
 from pipeline.errors import UsageError
+from pipeline.hub import download, is_hub_name
 from pipeline.neural.network import Network
 from pipeline.neural.storage import require_fit
 
@@ -34,11 +34,8 @@ def _load(path: Path, key: str | None, *modules: nn.Module) -> None:
 
 
 def _locate(source: str, file: str) -> Path:
-    if (folder := Path(source).expanduser()).is_dir():
-        if not (folder / file).is_file():
-            raise UsageError(f"{folder} has no {file}")
-        return folder / file
-    try:
-        return Path(hf_hub_download(source, file))
-    except (OSError, errors.HFValidationError):
-        raise UsageError(f"{source!r} is no folder, and the hub did not give its {file}") from None
+    if is_hub_name(source):
+        return download(source, file)
+    if not (path := Path(source).expanduser() / file).is_file():
+        raise UsageError(f"{source} is no folder that has {file}")
+    return path

@@ -64,7 +64,7 @@ def test_the_rules_need_no_torch_and_radbert_says_that_it_does(folder):
     )
     done = subprocess.run([sys.executable, "-c", script, folder], capture_output=True, text=True, check=False)
     assert done.stdout == "emphysema\n"
-    assert done.stderr.endswith("UsageError: the RadBERT labeller needs torch; install monteret[neural]\n")
+    assert "UsageError: the RadBERT labeller needs torch: run `make neural`" in done.stderr
 
 
 def test_radbert_in_batches_equals_the_network_on_one_text_at_a_time(folder, network):
@@ -87,7 +87,7 @@ def test_radbert_reads_only_the_findings(folder):
 def test_a_hub_name_takes_the_weights_from_it_and_the_rest_from_the_base_model(folder, monkeypatch):
     asked = []
 
-    def download(repository, file):
+    def download(repository, file, revision):
         asked.append((repository, file))
         return str(folder / file)
 
@@ -98,7 +98,7 @@ def test_a_hub_name_takes_the_weights_from_it_and_the_rest_from_the_base_model(f
 
 
 def test_a_hub_that_is_out_of_reach_is_stated(monkeypatch):
-    def download(repository, file):
+    def download(repository, file, revision):
         raise huggingface_hub.errors.LocalEntryNotFoundError("no connection")
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)

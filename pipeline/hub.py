@@ -1,0 +1,34 @@
+"""Files from a Hugging Face repository, and the packages that models need. It imports none of them until asked."""
+
+import re
+from importlib.util import find_spec
+from pathlib import Path
+
+from pipeline.errors import UnavailableError, UsageError
+
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_NEURAL_EXTRA = ("torch", "accelerate", "huggingface_hub", "monai", "peft", "tensorboard", "transformers")
+
+
+def is_hub_name(name: str) -> bool:
+    """A folder wins over a repository of the same name."""
+    return bool(_HUB_NAME.fullmatch(name)) and not Path(name).exists()
+
+
+def require_neural_extra(purpose: str) -> None:
+    for package in _NEURAL_EXTRA:
+        if find_spec(package) is None:
+            raise UsageError(f"{purpose} needs {package}: run `make neural`, or install the project's neural extra")
+
+
+def download(repository: str, file: str, revision: str | None = None) -> Path:
+    """From the hub's cache, if it is there."""
+    require_neural_extra(f"{repository!r} is no folder, and a hub name")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, file, revision=revision))
+    except (errors.RepositoryNotFoundError, errors.RemoteEntryNotFoundError, errors.HFValidationError):
+        raise UsageError(f"{repository!r} is no folder, and no hub repository open to you that has {file}") from None
+    except OSError:
+        raise UnavailableError(f"cannot download {file} of {repository}; try later, or name a folder") from None
