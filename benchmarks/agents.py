@@ -72,11 +72,21 @@ def study(seed: int, reader: Reader) -> tuple[Evidence, dict[Region, str], Retri
 
 
 def plain_answers(model: Any, backend: LocalBackend, chats: Sequence[Chat], max_tokens: int) -> list[str]:
+    """Each stops where an agent would."""
     answers = []
     for chat in chats:
         ids = torch.tensor([backend.encode(chat)], device=model.device)
+
+        def is_whole(so_far: torch.Tensor, scores: object, start: int = ids.shape[1]) -> bool:
+            return backend.is_whole(so_far[0, start:].tolist())
+
         written = model.generate(
-            ids, attention_mask=torch.ones_like(ids), max_new_tokens=max_tokens, do_sample=False, repetition_penalty=1.0
+            ids,
+            attention_mask=torch.ones_like(ids),
+            max_new_tokens=max_tokens,
+            do_sample=False,
+            repetition_penalty=1.0,
+            stopping_criteria=[is_whole],
         )
         answers.append(backend.text_of(written[0, ids.shape[1] :].tolist()))
     return answers

@@ -97,7 +97,7 @@ def time_report(network, case, settings):
         with inference(network):
             features = network.encode(scan)
             network.classify(scan, scan.regions).cpu()
-            network.embed_regions(features.regions).cpu()
+            network.embed_regions(features.regions, scan.regions).cpu()
             network.decoder.write(network.visual_tokens(scan, features, scan.regions), scan.regions)
     show("report: prepare, encode, classify, generate", perf_counter() - start)
     return scan

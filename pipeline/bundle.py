@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 from pipeline.agents.settings import AgentSettings
 from pipeline.evidence import Evidence
-from pipeline.manifest import Manifest, Trained, locate, read_manifest, require_neural_extra
+from pipeline.hub import require_neural_extra
+from pipeline.manifest import Manifest, Trained, locate, read_manifest
 from pipeline.measurement.measure import measure
 from pipeline.model import MeasurementsAlone, Model
 from pipeline.reading.reader import Reader
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from pipeline.agents.refiner import AgentRefiner
 
 SIMULATED = "This model has seen only simulated scans, and must not be used for patient care."
+_Parts = tuple[Model, Indexer, Sequence[Record]]
 
 
 @dataclass(frozen=True)
@@ -87,23 +89,25 @@ def load_bundle(name: str, vocabulary: Path | None = None) -> Bundle:
     """By a shipped bundle's name, a folder or a hub name. It refines by rules until it is given agents."""
     folder, reader = locate(name), Reader(load_vocabulary(vocabulary))
     manifest, attributes = read_manifest(folder), AttributeEmbedder(reader)
-    library = [Record(None, {region: text}) for region, text in library_texts()]
-    bundle = Bundle(folder, manifest, ClassicalSegmenter(), reader, MeasurementsAlone(attributes), attributes, library)
-    return _with_network(bundle, manifest.model, attributes) if manifest.model else bundle
+    parts = _trained(folder, manifest, manifest.model, attributes) if manifest.model else _untrained(attributes)
+    return Bundle(folder, manifest, ClassicalSegmenter(), reader, *parts)
 
 
-def _with_network(bundle: Bundle, trained: Trained, attributes: AttributeEmbedder) -> Bundle:
-    require_neural_extra(f"bundle {bundle.manifest.name}")
+def _untrained(attributes: AttributeEmbedder) -> _Parts:
+    return MeasurementsAlone(attributes), attributes, [Record(None, {region: text}) for region, text in library_texts()]
+
+
+def _trained(folder: Path, manifest: Manifest, trained: Trained, attributes: AttributeEmbedder) -> _Parts:
+    require_neural_extra(f"bundle {manifest.name}")
     from pipeline.neural import storage
     from pipeline.neural.embedder import AlignmentEmbedder
     from pipeline.neural.model import NeuralModel
 
-    storage.check(bundle.folder, trained)
-    network, knowledge = storage.load_network(bundle.folder, trained), storage.load_knowledge(bundle.folder)
-    bundle = replace(
-        bundle, model=NeuralModel(network, bundle.manifest, trained, attributes), library=knowledge.records
-    )
-    if bundle.manifest.stages.embedder == "attributes":
-        return bundle
+    storage.check(folder, trained)
+    network, knowledge = storage.load_network(folder, trained), storage.load_knowledge(folder)
+    phrasebooks = network.decoder.phrasebooks([record.texts for record in knowledge.records])
+    model = NeuralModel(network, manifest, trained, attributes, phrasebooks)
+    if manifest.stages.embedder == "attributes":
+        return model, attributes, knowledge.records
     embedder = AlignmentEmbedder(network, trained.files[storage.WEIGHTS], attributes, knowledge.text_embeddings)
-    return replace(bundle, embedder=embedder)
+    return model, embedder, knowledge.records

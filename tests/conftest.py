@@ -1,4 +1,7 @@
+import pytest
 from hypothesis import settings
+
+from pipeline.reading.reader import Reader
 
 pytest_plugins = [
     "tests.support.data",
@@ -11,3 +14,8 @@ pytest_plugins = [
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def reader():
+    return Reader()

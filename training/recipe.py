@@ -4,7 +4,15 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
 from pipeline.errors import UsageError
 from pipeline.manifest import MaskSource
@@ -76,6 +84,12 @@ class Recipe(Table):
     classifier: ClassifierSchedule
     align: AlignSchedule | None = None
     generator: GeneratorSchedule
+
+    @model_validator(mode="after")
+    def _summaries_fit_the_encoder(self) -> Self:
+        if self.pretrained and self.design.adapter.summarised:
+            raise ValueError("design.adapter.summarised is for a recipe with no pretrained weights")
+        return self
 
     def varied(self, variant: Variant) -> Self:
         changes: dict[str, object] = {}

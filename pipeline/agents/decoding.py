@@ -8,14 +8,19 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache, DynamicLayer, PreTrainedModel, StoppingCriteria, StoppingCriteriaList
+from transformers import DynamicCache, PreTrainedModel, StoppingCriteria, StoppingCriteriaList
 
-from pipeline.neural.language import cache_keyword
+from pipeline.neural.language import cache_keyword, has_plain_cache
+from pipeline.neural.phrasebook import Phrasebook, confirmed
 
 Ids = list[int]
 Layers = list[tuple[Tensor, Tensor]]
 """The keys and values of each layer, as [1, head, token, width]."""
-_EVERYONE = -1
+_EVERYONE, _NOBODY = -1, -2
+"""The owners of the shared prefix, and of guesses that were wrong."""
+_GUESSES_A_PASS = 16
+"""For all answers together. On a CPU, more would take longer to check than they save."""
+_MOST_DEAD_TOKENS = 128
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,15 @@ class Limits:
 
     def is_over(self, answer: Ids) -> bool:
         return bool(answer) and (len(answer) >= self.max_tokens or self.is_whole(answer))
+
+    def room(self, answer: Ids) -> int:
+        """For guesses, beside the token that every pass gives."""
+        return self.max_tokens - len(answer) - 1
+
+    def extend(self, answer: Ids, tokens: Ids) -> None:
+        for token in tokens:
+            if not self.is_over(answer):
+                answer.append(token)
 
     @property
     def is_late(self) -> bool:
@@ -54,7 +68,7 @@ class PackedDecoder:
         return (
             model.is_backend_compatible()  # type: ignore[no-untyped-call]
             and "position_ids" in signature(model.forward).parameters
-            and all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)
+            and has_plain_cache(model)
         )
 
     @torch.inference_mode()
@@ -83,25 +97,39 @@ class PackedDecoder:
     def _write(
         self, layers: Layers, owners: Tensor, prompts: Sequence[Ids], answers: list[Ids], limits: Limits
     ) -> None:
-        """One pass of the model gives every unfinished answer a token. `owners` says whose each cached token is."""
-        cache, device, dtype = DynamicCache(layers), self._model.device, self._model.dtype
-        before = list(range(len(prompts)))
+        """One pass of the model moves every unfinished answer on. `owners` says whose each cached token is."""
+        cache, device = DynamicCache(layers), self._model.device
+        # An answer is mostly made of its prompt's phrases.
+        phrasebooks, before = [Phrasebook([prompt]) for prompt in prompts], list(range(len(prompts)))
         while (rows := [row for row in before if not limits.is_over(answers[row])]) and not limits.is_late:
-            writing = torch.tensor(rows, device=device)
-            if rows != before:
-                needed = (owners == _EVERYONE) | torch.isin(owners, writing)
+            if rows != before or (owners == _NOBODY).sum() > _MOST_DEAD_TOKENS:
+                needed = torch.isin(owners, torch.tensor([_EVERYONE, *rows], device=device))
                 cache = DynamicCache([(k[:, :, needed], v[:, :, needed]) for k, v in _layers(cache)])
                 owners, before = owners[needed], rows
-            owners = torch.cat([owners, writing])
-            hidden = (owners != _EVERYONE) & (owners != writing[:, None])
-            tokens = self._next_tokens(
-                cache,
-                input_ids=torch.tensor([[answers[row][-1] for row in rows]], device=device),
-                position_ids=torch.tensor([[len(prompts[row]) + len(answers[row]) - 1 for row in rows]], device=device),
-                attention_mask=hidden.to(dtype)[None, None] * torch.finfo(dtype).min,
+            guesses = {
+                row: phrasebooks[row].guess(answers[row], min(_GUESSES_A_PASS // len(rows), limits.room(answers[row])))
+                for row in rows
+            }
+            unread = [
+                (row, token, len(prompts[row]) + len(answers[row]) + offset)
+                for row in rows
+                for offset, token in enumerate([answers[row][-1], *guesses[row]], start=-1)
+            ]
+            writers, tokens, positions = torch.tensor(unread, device=device).T
+            owners = torch.cat([owners, writers])
+            chosen = self._next_tokens(
+                cache, input_ids=tokens[None], position_ids=positions[None], attention_mask=self._mask(owners, writers)
             )
-            for row, token in zip(rows, tokens, strict=True):
-                answers[row].append(token)
+            for row, guess in guesses.items():
+                ids = confirmed(guess, chosen)
+                start, chosen = len(owners) - len(chosen), chosen[len(guess) + 1 :]
+                owners[start + len(ids) : start + len(guess) + 1] = _NOBODY
+                limits.extend(answers[row], ids)
+
+    def _mask(self, owners: Tensor, writers: Tensor) -> Tensor:
+        """The last tokens are the writers'. Each sees the prefix, and its own answer as far as itself."""
+        seen = ((owners == _EVERYONE) | (owners == writers[:, None])).tril(len(owners) - len(writers))
+        return (~seen).to(self._model.dtype)[None, None] * torch.finfo(self._model.dtype).min
 
     def _next_tokens(self, cache: DynamicCache, **inputs: object) -> Ids:
         logits = self._model(**inputs, **{self._cache_argument: cache}, use_cache=True).logits
@@ -143,8 +171,7 @@ class _Collector(StoppingCriteria):
 
     def __call__(self, input_ids: Tensor, scores: Any, **_: Any) -> Any:
         for answer, token in zip(self.answers, input_ids[:, -1].tolist(), strict=True):
-            if not self._limits.is_over(answer):
-                answer.append(token)
+            self._limits.extend(answer, [token])
         over = [self._limits.is_over(answer) or self._limits.is_late for answer in self.answers]
         return torch.tensor(over, device=input_ids.device)
 

@@ -8,6 +8,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from pipeline.agents.chat import OUT_OF_TIME, Chat, NoAnswer
 from pipeline.agents.decoding import Ids, Limits, PackedDecoder, PaddedDecoder
+from pipeline.agents.prompts import is_spent
 
 NEXT_TURN = "\nUser:"
 """A model with no chat template continues a transcript, and would go on to write the next request too."""
@@ -24,7 +25,7 @@ class LocalBackend:
 
     def answer(self, chats: Sequence[Chat], *, shared: Chat, max_tokens: int, seconds: float) -> list[str | NoAnswer]:
         """A prompt that is too long is left out, never cut, since its facts come last."""
-        limits = Limits(self._is_whole, max_tokens, monotonic() + seconds)
+        limits = Limits(self.is_whole, max_tokens, monotonic() + seconds)
         prompts = [self.encode(chat) for chat in chats]
         refusals = [self._refusal(prompt, max_tokens) for prompt in prompts]
         fitting = [prompt for prompt, refusal in zip(prompts, refusals, strict=True) if not refusal]
@@ -54,8 +55,9 @@ class LocalBackend:
         ids = [token for token in answer if token not in self._ends]
         return str(self._tokenizer.decode(ids, skip_special_tokens=True)).partition(NEXT_TURN)[0].strip()
 
-    def _is_whole(self, answer: Ids) -> bool:
-        return answer[-1] in self._ends or NEXT_TURN in self._tokenizer.decode(answer[-len(NEXT_TURN) - 1 :])
+    def is_whole(self, answer: Ids) -> bool:
+        text = str(self._tokenizer.decode(answer))
+        return answer[-1] in self._ends or NEXT_TURN in text or is_spent(text)
 
     def _refusal(self, prompt: Ids, max_tokens: int) -> NoAnswer | None:
         if len(prompt) > self._max_prompt_tokens:

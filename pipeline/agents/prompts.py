@@ -4,6 +4,7 @@ What every region shares comes first, so that a back end computes it once.
 """
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from textwrap import shorten
 
@@ -34,6 +35,7 @@ _FINDINGS_LINE = re.compile(rf"^[*#_ ]*{_FINDINGS.pattern}", re.IGNORECASE | re.
 _THOUGHTS = re.compile(r"\A.*</think>|<think>.*", re.DOTALL)
 _REASONING = re.compile(r"^[*#_ ]*reasoning[*_ ]*:.*", re.IGNORECASE | re.MULTILINE)
 _NEXT_REQUEST = re.compile(r"\n(?:Region|Report|Draft|Facts):")
+_SENTENCE = re.compile(r"[A-Z][^.:\n]{15,}\.(?=\s)")
 _MARKUP = re.compile(r"[*_`]+|^ *[-•] ", re.MULTILINE)
 
 
@@ -73,6 +75,15 @@ def findings_in(answer: str) -> str:
     text = _NEXT_REQUEST.split(answer[label.end() :] if label else answer)[0]
     text = _MARKUP.sub("", _REASONING.sub("", text))
     return " ".join("".join(each if each.isprintable() else " " for each in text).split()).strip('"')
+
+
+def is_spent(answer: str) -> bool:
+    """Whether more would be of no use: the model has gone on to write another request, or goes round in a circle."""
+    answer = _THOUGHTS.sub("", answer)
+    if (label := _FINDINGS_LINE.search(answer)) and _NEXT_REQUEST.search(answer, label.end()):
+        return True
+    # Once in the reasoning and once in the findings is no circle.
+    return any(count > 2 for count in Counter(map(str.strip, _SENTENCE.findall(answer))).values())
 
 
 def _request(settings: AgentSettings, case: Case) -> str:

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from time import monotonic
-from typing import Self
 
 from pipeline.agents.chat import OUT_OF_TIME, Backend, Chat, NoAnswer
 from pipeline.agents.examples import Case
@@ -22,7 +21,6 @@ from pipeline.writing.refiner import RuleRefiner
 log = logging.getLogger(__name__)
 
 Retrieved = Mapping[Region, tuple[RetrievedText, ...]]
-_OF_THE_BACKEND = {"backend", "model", "url", "api_key", "max_prompt_tokens"}
 
 
 @dataclass
@@ -58,17 +56,7 @@ class _Agent:
 class AgentRefiner:
     settings: AgentSettings
     reader: Reader
-    backend: Backend | None = None
-
-    def with_settings(self, settings: AgentSettings) -> Self:
-        """The same loaded back end under other switches. `backend = "rules"` leaves it unused."""
-        if settings.backend == "bundle":
-            settings = settings.model_copy(update={"backend": self.settings.backend})
-        if settings.backend == "rules":
-            return replace(self, settings=settings, backend=None)
-        if settings.model_dump(include=_OF_THE_BACKEND) != self.settings.model_dump(include=_OF_THE_BACKEND):
-            raise UsageError("these agent settings name another back end than the one that is open")
-        return replace(self, settings=settings)
+    backend: Backend
 
     def refine(self, settled: Evidence, drafts: Mapping[Region, str], retrieved: Retrieved) -> dict[Region, Refinement]:
         """A text for each region that has a draft. No fault of the back end is raised."""
@@ -77,13 +65,11 @@ class AgentRefiner:
         if not agents:
             return refined
         by_rules = RuleRefiner(self.reader).refine(settled, drafts, retrieved)
-        if self.backend is None:
-            return {region: Refinement(text=text, by="rules") for region, text in by_rules.items()}
-        self._converse(self.backend, agents, settled)
+        self._converse(agents, settled)
         _log(agents)
         return refined | {agent.case.region: agent.outcome(by_rules[agent.case.region]) for agent in agents}
 
-    def _converse(self, backend: Backend, agents: Sequence[_Agent], settled: Evidence) -> None:
+    def _converse(self, agents: Sequence[_Agent], settled: Evidence) -> None:
         deadline = monotonic() + self.settings.timeout_seconds
         # An objection tells the settled state, which is part of the constraints.
         for _ in range(self.settings.rounds if self.settings.constraints else 1):
@@ -93,7 +79,7 @@ class AgentRefiner:
                 for agent in agents:
                     agent.silence = OUT_OF_TIME
                 return
-            answers = self._ask(backend, [agent.chat(self.settings) for agent in agents], seconds)
+            answers = self._ask([agent.chat(self.settings) for agent in agents], seconds)
             for agent, answer in zip(agents, answers, strict=True):
                 agent.rounds += 1
                 if isinstance(answer, NoAnswer):
@@ -102,10 +88,10 @@ class AgentRefiner:
                     agent.texts.append(findings_in(answer))
                     agent.objections = objections(agent.case.region, agent.texts[-1], settled, self.reader)
 
-    def _ask(self, backend: Backend, chats: Sequence[Chat], seconds: float) -> Sequence[str | NoAnswer]:
+    def _ask(self, chats: Sequence[Chat], seconds: float) -> Sequence[str | NoAnswer]:
         shared, max_tokens = opening(self.settings), self.settings.max_answer_tokens
         try:
-            return backend.answer(chats, shared=shared, max_tokens=max_tokens, seconds=seconds)
+            return self.backend.answer(chats, shared=shared, max_tokens=max_tokens, seconds=seconds)
         except Exception as error:  # noqa: BLE001 - wording is never worth a study
             # Its message could quote a prompt or a key.
             return [NoAnswer(f"the back end raised {type(error).__name__}")] * len(chats)
@@ -126,9 +112,7 @@ def open_agents(settings: AgentSettings, reader: Reader, default_model: str | No
     return AgentRefiner(settings, reader, _open_backend(settings, default_model))
 
 
-def _open_backend(settings: AgentSettings, default_model: str | None) -> Backend | None:
-    if settings.backend == "rules":
-        return None
+def _open_backend(settings: AgentSettings, default_model: str | None) -> Backend:
     if settings.backend == "server":
         from pipeline.agents.server import ServerBackend
 

@@ -26,11 +26,14 @@ class Classifier(nn.Module):
 
     def forward(self, views: Tensor, regions: Tensor) -> Tensor:
         """Logits, [view, condition]. `regions` gives each view's place in `Region`."""
-        tokens = self.encoder(views).float()
-        # The mean finds what is spread through a region, and the maximum what lies in one patch.
-        pooled = self.standardise(torch.cat([tokens.mean(dim=1), tokens.amax(dim=1)], dim=-1), regions)
+        pooled = self.summarise(self.encoder(views), regions)
         logits: Tensor = self.probes(pooled).unflatten(-1, (len(Region), len(Condition)))
         return logits[torch.arange(len(views)), regions].float()
+
+    def summarise(self, tokens: Tensor, regions: Tensor) -> Tensor:
+        """The mean finds what is spread through a region, and the maximum what lies in one patch."""
+        pooled = torch.cat([tokens.float().mean(dim=1), tokens.float().amax(dim=1)], dim=-1)
+        return torch.as_tensor(self.standardise(pooled, regions))
 
 
 class RegionNorm(nn.Module):

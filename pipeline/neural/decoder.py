@@ -6,6 +6,7 @@ tokens are embeddings of our own, so the model's vocabulary and output layer sta
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from typing import cast
 
 import torch
@@ -17,13 +18,15 @@ from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
 from pipeline.neural.design import Language
-from pipeline.neural.language import cache_keyword
+from pipeline.neural.language import cache_keyword, has_plain_cache
+from pipeline.neural.phrasebook import Phrasebook, confirmed
 from pipeline.neural.prompt import VisualTokens
 from pipeline.terms import Region
 
 INSTRUCTION = "Write the findings of this chest CT by region.\nImage:"
 _UNSCORED = -100
 _TEXTS_AT_ONCE = 16
+_REPORTS_IN_A_PHRASEBOOK = 300
 
 
 class Decoder(nn.Module):
@@ -64,23 +67,40 @@ class Decoder(nn.Module):
         padded = pad_sequence(targets, batch_first=True, padding_value=_UNSCORED)
         return cross_entropy(logits[padded != _UNSCORED].float(), padded[padded != _UNSCORED])
 
-    def write(self, scan: VisualTokens, regions: Collection[Region]) -> dict[Region, str]:
-        """Greedily, one region after another."""
-        texts, cached, unread = {}, self._with_new_cache(), [self._prompt(scan)]
+    def write(
+        self, scan: VisualTokens, regions: Collection[Region], phrasebooks: Mapping[Region, Phrasebook] | None = None
+    ) -> dict[Region, str]:
+        """Greedily, one region after another. Phrasebooks only save time."""
+        phrasebooks = phrasebooks if phrasebooks and has_plain_cache(self._adapted) else {}
+        texts, cache, unread = {}, self._new_cache(), [self._prompt(scan)]
         for region in Region:
             ids: list[int] = []
             unread.append(self._opening(scan, region))
-            while region in regions and len(ids) < self._longest:
-                logits = self._adapted(inputs_embeds=self._joined(unread)[None], **cached).logits
-                unread, token = [], int(logits[0, -1].argmax())
-                if token == self._end:
-                    break
-                ids.append(token)
-                unread.append(self._embed([token]))
-            unread.append(self._embed([self._end]))
+            while region in regions and len(ids) < self._longest and self._end not in ids:
+                guess = phrasebooks.get(region, Phrasebook()).guess(ids, self._longest - len(ids) - 1)
+                ids += self._following(unread, list(takewhile(lambda token: token != self._end, guess)), cache)
+                unread = [self._embed(ids[-1:])]
+            if self._end not in ids:
+                unread.append(self._embed([self._end]))
             if region in regions:
                 texts[region] = " ".join(str(self._tokenizer.decode(ids, skip_special_tokens=True)).split())
         return texts
+
+    def phrasebooks(self, reports: Sequence[Mapping[Region, str]]) -> dict[Region, Phrasebook]:
+        sample = reports[:_REPORTS_IN_A_PHRASEBOOK]
+        return {
+            region: Phrasebook([*self._ids(report.get(region, "")), self._end] for report in sample)
+            for region in Region
+        }
+
+    def _following(self, unread: list[Tensor], guess: list[int], cache: DynamicCache) -> list[int]:
+        """As much of the guess as the model would have written, and one token more, which it has yet to read."""
+        inputs = self._joined([*unread, self._embed(guess)])[None]
+        logits = self._adapted(inputs_embeds=inputs, **self._using(cache)).logits
+        ids = confirmed(guess, logits[0, -len(guess) - 1 :].argmax(dim=-1).tolist())
+        if wrong := len(guess) + 1 - len(ids):
+            cache.crop(-wrong)
+        return ids
 
     def read(self, texts: Sequence[tuple[Region, str]]) -> Tensor:
         """[text, 2 * width]: the mean of the last layer over a text, and its state at the `[RET]` token after it."""
@@ -91,7 +111,7 @@ class Decoder(nn.Module):
 
     def _read(self, texts: Sequence[tuple[Region, str]]) -> Tensor:
         """A text does not depend on the token after it, so only that one step keeps a gradient."""
-        body, cached = self._adapted.base_model, self._with_new_cache()
+        body, cached = self._adapted.base_model, self._using(self._new_cache())
         embedded = [self._embed([self._start, *self._ids(text)]) for _, text in texts]
         lengths = torch.tensor([len(each) for each in embedded], device=self.ret.device)
         inputs = pad_sequence(embedded, batch_first=True)
@@ -112,8 +132,11 @@ class Decoder(nn.Module):
         """peft put LoRA inside the model, so its wrapper is needed only to switch that off."""
         return cast(PreTrainedModel, self.model.get_base_model())
 
-    def _with_new_cache(self) -> dict[str, object]:
-        return {cache_keyword(self._adapted): DynamicCache(config=self._adapted.config), "use_cache": True}
+    def _new_cache(self) -> DynamicCache:
+        return DynamicCache(config=self._adapted.config)
+
+    def _using(self, cache: DynamicCache) -> dict[str, object]:
+        return {cache_keyword(self._adapted): cache, "use_cache": True}
 
     def _prompt(self, scan: VisualTokens) -> Tensor:
         """Equation 5: the template, with its `[image]` and `[region]` places filled."""
@@ -133,7 +156,7 @@ class Decoder(nn.Module):
 
     def _embed(self, ids: Sequence[int]) -> Tensor:
         table = self.model.get_input_embeddings()
-        return torch.as_tensor(table(torch.tensor(ids, device=table.weight.device)))
+        return torch.as_tensor(table(torch.tensor(ids, dtype=torch.long, device=table.weight.device)))
 
     def _joined(self, pieces: Sequence[Tensor]) -> Tensor:
         return torch.cat([piece.to(self.model.dtype) for piece in pieces])

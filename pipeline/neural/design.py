@@ -70,6 +70,9 @@ class Adapter(Table):
     heads: PositiveInt = 8
     head_width: PositiveInt = 64
     mlp_width: PositiveInt = 3072
+    summarised: bool = False
+    """A region's latents start from its tokens as the classifier pools them. It is for an encoder and an adapter that
+    start from nothing: attention takes far more scans to learn that one patch in hundreds holds the finding."""
 
 
 class Language(Table):

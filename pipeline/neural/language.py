@@ -3,7 +3,14 @@
 import inspect
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    DynamicCache,
+    DynamicLayer,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import logging
 
 from pipeline.errors import UsageError
@@ -32,3 +39,8 @@ def load_language_model(
 def cache_keyword(model: PreTrainedModel) -> str:
     """The argument that takes a key-value cache, which transformers renamed within version 5."""
     return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+
+
+def has_plain_cache(model: PreTrainedModel) -> bool:
+    """Whether its cache keeps every token, so that any can be taken out. A sliding or recurrent one does not."""
+    return all(type(layer) is DynamicLayer for layer in DynamicCache(config=model.config).layers)

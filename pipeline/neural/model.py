@@ -1,7 +1,7 @@
 """A trained network as the pipeline's model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -15,6 +15,7 @@ from pipeline.manifest import Manifest, Trained
 from pipeline.model import Drafts
 from pipeline.neural.devices import mixed_precision
 from pipeline.neural.network import Features, Network
+from pipeline.neural.phrasebook import Phrasebook
 from pipeline.neural.preprocessing import Prepared, prepare
 from pipeline.neural.sizes import with_measured_sizes
 from pipeline.retrieval import Query
@@ -40,6 +41,7 @@ class NeuralModel:
     manifest: Manifest
     trained: Trained
     attributes: AttributeEmbedder
+    phrasebooks: Mapping[Region, Phrasebook]
 
     def encode(self, scan: Scan, anatomy: Anatomy) -> "EncodedScan":
         prepared = prepare(scan.volume, anatomy.regions, anatomy.grid, self.trained.design.preprocessing)
@@ -62,7 +64,8 @@ class EncodedScan:
     def draft(self, evidence: Evidence) -> Drafts:
         network, in_view = self.model.network, self.prepared.regions
         with inference(network):
-            generated = network.decoder.write(network.visual_tokens(self.prepared, self.features, in_view), in_view)
+            tokens = network.visual_tokens(self.prepared, self.features, in_view)
+            generated = network.decoder.write(tokens, in_view, self.model.phrasebooks)
         reader = self.model.attributes.reader
         texts = {region: with_measured_sizes(text, region, evidence, reader) for region, text in generated.items()}
         entries = self.model.attributes.index(list(generated.items()))
@@ -76,7 +79,7 @@ class EncodedScan:
             return by_attributes
         conditions = {query.region: query.conditions for query in by_attributes}
         with inference(self.model.network):
-            embeddings = self.model.network.embed_regions(self.features.regions).cpu().numpy()
+            embeddings = self.model.network.embed_regions(self.features.regions, self.prepared.regions).cpu().numpy()
         queries = [
             Query(region, conditions.get(region, {}), embedding, image_embedding=embedding)
             for region, embedding in zip(self.prepared.regions, embeddings, strict=True)

@@ -54,24 +54,33 @@ class Network(nn.Module):
 
     def classify(self, scan: Prepared, regions: Sequence[Region]) -> Tensor:
         """Logits, [region, condition]."""
-        places = torch.tensor([list(Region).index(region) for region in regions])
-        return torch.as_tensor(self.classifier(self._region_views(scan, regions), places))
+        return torch.as_tensor(self.classifier(self._region_views(scan, regions), _places(regions)))
 
     def encode(self, scan: Prepared) -> Features:
         [image] = self.encoder(self.views.image(scan)[None].to(self.device))
         return Features(image, self.encoder(self._region_views(scan, scan.regions)))
 
-    def embed_regions(self, tokens: Tensor) -> Tensor:
-        return self.alignment.regions(self.adapter(tokens.to(self.device).float()))
+    def embed_regions(self, tokens: Tensor, regions: Sequence[Region]) -> Tensor:
+        return self.alignment.regions(self._latents(tokens, regions))
 
     def visual_tokens(self, scan: Prepared, features: Features, shown: list[Region]) -> VisualTokens:
         """The regions in view that are not `shown` are masked."""
         rows = [scan.regions.index(region) for region in shown]
-        latents = self.adapter(torch.cat([features.image[None], features.regions[rows]]).to(self.device).float())
+        [image] = self.adapter(features.image[None].to(self.device).float())
+        latents = self._latents(features.regions[rows], shown) if shown else torch.empty(0)
         masks = [self.views.mask(scan, region) for region in shown]
         stacked = torch.stack(masks) if masks else torch.empty(0)
-        tokens: VisualTokens = self.projector(latents[0], latents[1:], stacked.to(self.device), shown)
+        tokens: VisualTokens = self.projector(image, latents, stacked.to(self.device), shown)
         return tokens
+
+    def _latents(self, tokens: Tensor, regions: Sequence[Region]) -> Tensor:
+        tokens = tokens.to(self.device).float()
+        summaries = self.classifier.summarise(tokens, _places(regions)) if self.adapter.from_summary else None
+        return torch.as_tensor(self.adapter(tokens, summaries))
 
     def _region_views(self, scan: Prepared, regions: Sequence[Region]) -> Tensor:
         return torch.stack([self.views.region(scan, region) for region in regions]).to(self.device)
+
+
+def _places(regions: Sequence[Region]) -> Tensor:
+    return torch.tensor([list(Region).index(region) for region in regions])

@@ -17,9 +17,13 @@ class Perceiver(nn.Module):
             nn.ModuleList([_Reading(size, width), _feed_forward(size, width)]) for _ in range(size.layers)
         )
         self.norm = nn.LayerNorm(width)
+        self.from_summary = nn.Linear(2 * width, size.latents * width, bias=False) if size.summarised else None
 
-    def forward(self, tokens: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor, summaries: Tensor | None = None) -> Tensor:
+        """`summaries` is [batch, 2 * width]."""
         latents = self.latents.expand(len(tokens), -1, -1)
+        if self.from_summary and summaries is not None:
+            latents = latents + self.from_summary(summaries).view(latents.shape)
         for layer in self.layers:
             reading, feed_forward = layer.children()
             latents = latents + reading(tokens, latents)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from pipeline.errors import UsageError
 from pipeline.manifest import Trained
+from pipeline.neural.devices import compute_dtype
 from pipeline.neural.language import load_language_model
 from pipeline.neural.network import Network
 from pipeline.retrieval import Embedding, Record
@@ -70,6 +71,9 @@ def load_network(folder: Path, trained: Trained) -> Network:
         raise UsageError(f"the bundle is damaged: {folder / WEIGHTS} cannot be read: {error}") from None
     require_fit(state, network.own_state(), folder / WEIGHTS)
     network.load_state_dict(state, strict=False)
+    # LoRA is kept in 32 bits only to be trained, and casting it at every pass slows decoding.
+    for weight in network.decoder.model.parameters():
+        weight.data = weight.data.to(compute_dtype(network.device))
     return network
 
 

@@ -23,7 +23,7 @@ embedding_width = 8
 preprocessing = {{ spacing_mm = [10, 10, 10], field_mm = [320, 240, 320], shape = [8, 8, 8] }}
 encoder = {{ stem = [8], patch = [2, 2, 2], width = 24, layers = 1, heads = 2, head_width = 8, mlp_width = 24 }}
 mask_encoder = {{ patch = [4, 4, 4], width = 6, layers = 1, heads = 1, head_width = 4, mlp_width = 8 }}
-adapter = {{ latents = 2, layers = 1, heads = 2, head_width = 8, mlp_width = 24 }}
+adapter = {{ latents = 2, layers = 1, heads = 2, head_width = 8, mlp_width = 24, summarised = true }}
 language = {{ model = "{language_model}", region_tokens = 24 }}
 
 [classifier]

@@ -43,6 +43,7 @@ def test_a_variant_switches_off_its_parts(variant, aligned, masking, retrieves):
         ("batch = 128", "batch = 128\nat_once = 16", "align.at_once"),
         ("epochs = 10\nbatch = 4", "epoch = 10\nbatch = 4", "unknown key generator.epoch"),
         ("[design.language]", "[design.encoder]\npatch = [30, 32, 4]\n[design.language]", "no whole number"),
+        ("[design.language]", "[design.adapter]\nsummarised = true\n[design.language]", "no pretrained weights"),
     ],
 )
 def test_a_wrong_recipe_is_refused_by_its_key(tmp_path, old, new, cause):

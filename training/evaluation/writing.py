@@ -36,12 +36,12 @@ def write_reports(
 
 def _refining(job: Job, setup: Setup, silences: Counter[str]) -> Bundle:
     bundle, settings = job.bundle, setup.agents
-    if not (settings and bundle.agents and bundle.agents.backend):
+    if not (settings and bundle.agents):
         return replace(bundle, agents=None)
     model = settings.model or (bundle.manifest.model and bundle.manifest.model.design.language.model)
     store = Store(job.cache / "answers", (settings.backend, settings.url, model))
     backend = Remembering(bundle.agents.backend, store, silences)
-    return replace(bundle, agents=replace(bundle.agents.with_settings(settings), backend=backend))
+    return replace(bundle, agents=replace(bundle.agents, settings=settings, backend=backend))
 
 
 def _write(bundle: Bundle, knowledge: Knowledge, setup: Setup, subject: Subject) -> Prediction:

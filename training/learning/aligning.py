@@ -45,7 +45,7 @@ class Aligning(Objective[tuple[Example, Region], _Pair]):
         text_ids = torch.tensor(ids, device=self.network.device)
         distinct, places = torch.unique(text_ids, return_inverse=True)
         texts = self.network.alignment.texts(self._text_features(distinct.tolist()))[places]
-        regions = self.network.embed_regions(torch.stack(tokens))
+        regions = self.network.embed_regions(torch.stack(tokens), [self._texts[index][0] for index in ids])
         return self.network.alignment.loss(
             _of_all_processes(regions), _of_all_processes(texts), _of_all_processes(text_ids)
         )

@@ -62,7 +62,7 @@ def _knowledge(outcome: Outcome, network: Network, features: FeatureStore, displ
         images = {}
         if outcome.recipe.align:
             with inference(network):
-                rows = network.embed_regions(features.of(example).regions).cpu().numpy()
+                rows = network.embed_regions(features.of(example).regions, example.regions).cpu().numpy()
             images = dict(zip(example.regions, rows, strict=True))
         records.append(Record(storage.patient_digest(example.patient_id), example.report, images))
     if outcome.recipe.align:

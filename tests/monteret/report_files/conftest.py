@@ -4,7 +4,6 @@ import pytest
 
 from monteret.report_files.options import ReportOptions
 from monteret.report_files.records import read_records
-from pipeline.reading.reader import Reader
 from pipeline.terms import Region
 
 
@@ -21,11 +20,6 @@ class Outcome:
     @property
     def reasons(self):
         return [rejection.reason for rejection in self.rejections]
-
-
-@pytest.fixture(scope="session")
-def reader():
-    return Reader()
 
 
 @pytest.fixture

@@ -1,16 +1,10 @@
 import pytest
 
-from pipeline.reading.reader import Reader
 from pipeline.terms import Condition, Region, State
 from pipeline.writing.compose import compose
 from pipeline.writing.settle import settle
 from tests.support.evidence import evidence_of, neural, nodule, retrieved
 from tests.support.evidence import measured as measured_evidence
-
-
-@pytest.fixture(scope="session")
-def reader():
-    return Reader()
 
 
 @pytest.fixture

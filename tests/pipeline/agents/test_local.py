@@ -7,6 +7,7 @@ from pipeline.agents.decoding import PackedDecoder
 from pipeline.agents.local import LocalBackend
 from pipeline.agents.refiner import open_agents
 from pipeline.agents.settings import AgentSettings
+from pipeline.neural.phrasebook import Phrasebook
 from pipeline.terms import Region
 from pipeline.writing.refiner import RuleRefiner
 
@@ -61,7 +62,20 @@ def test_the_prefix_is_read_once_and_each_step_serves_every_region(tiny):
     assert ask(backend) == first
     assert reads == rest
     assert prefix >= len(tokenizer.encode(INSTRUCTION))
-    assert rest == [len(backend.encode(chat(each))) - prefix for each in REQUESTS] + [len(REQUESTS)] * (TOKENS - 1)
+    assert rest[: len(REQUESTS)] == [len(backend.encode(chat(each))) - prefix for each in REQUESTS]
+    assert len(rest) < len(REQUESTS) + TOKENS
+
+
+def test_guesses_that_are_partly_right_save_passes_and_change_no_answer(tiny, monkeypatch):
+    model, tokenizer = tiny()
+    backend, passes = LocalBackend(model, tokenizer, 500), []
+    plain = [generated(model, backend, each) for each in REQUESTS]
+    phrasebook = Phrasebook([*ids[: 4 + row], 7, *ids[4 + row :]] for row, ids in enumerate(plain))
+    monkeypatch.setattr(decoding, "Phrasebook", lambda _: phrasebook)
+    monkeypatch.setattr(decoding, "_MOST_DEAD_TOKENS", 3)
+    model.register_forward_hook(lambda *_: passes.append(None))
+    assert ask(backend) == [backend.text_of(ids) for ids in plain]
+    assert len(passes) < 1 + len(REQUESTS) + TOKENS / 2
 
 
 def test_a_model_that_samples_by_default_is_still_greedy(tiny):

@@ -2,7 +2,7 @@ import pytest
 
 from pipeline.agents import prompts
 from pipeline.agents.examples import EXAMPLES, Case
-from pipeline.agents.prompts import correction, findings_in, opening
+from pipeline.agents.prompts import correction, findings_in, is_spent, opening
 from pipeline.agents.refiner import cases_of
 from pipeline.agents.settings import AgentSettings
 from pipeline.terms import Condition, Region, Side, State
@@ -88,3 +88,18 @@ def test_the_text_is_found_however_a_model_dresses_it(answer):
 @pytest.mark.parametrize("answer", ["", "Reasoning: there is a nodule.", "<think>There is a nodule."])
 def test_reasoning_that_was_cut_off_is_no_text(answer):
     assert findings_in(answer) == ""
+
+
+@pytest.mark.parametrize(
+    ("answer", "spent"),
+    [
+        ("Reasoning: All fit.\nFindings: No mass.\nReport:", True),
+        ("Reasoning: " + "The report fits this scan. " * 3, True),
+        ("Reasoning: No effusion is seen. It fits.\nFindings: No effusion is seen. ", False),
+        ("Reasoning: All fit.\nFacts: No mass.\nFindings: No", False),
+        ("<think>Findings: No mass.\nReport: none", False),
+        ("Findings: There is a nodule of 6.5 mm. There is a nodule of 6.7 mm. There is a nodule of 6.9 mm. ", False),
+    ],
+)
+def test_an_answer_is_spent_once_it_starts_another_request_or_circles(answer, spent):
+    assert is_spent(answer) is spent

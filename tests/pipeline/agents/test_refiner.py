@@ -6,6 +6,7 @@ from pipeline.agents import refiner
 from pipeline.agents.chat import NoAnswer
 from pipeline.agents.refiner import AgentRefiner, open_agents
 from pipeline.agents.settings import AgentSettings
+from pipeline.bundle import load_bundle
 from pipeline.errors import UsageError
 from pipeline.report import Refinement
 from pipeline.terms import Region
@@ -121,23 +122,10 @@ def test_a_region_with_nothing_retrieved_or_nothing_to_state_keeps_its_draft(rea
     assert refined[Region.LUNG].by == "agent"
 
 
-def test_by_default_the_rules_refine(reader, study, by_rules):
-    rules = open_agents(AgentSettings(backend="rules"), reader, None)
-    assert rules.refine(*study) == {region: Refinement(text=text, by="rules") for region, text in by_rules.items()}
-    assert {each.by for each in rules.refine(*study[:2], {}).values()} == {"draft"}
-
-
-@pytest.mark.parametrize("name", ["local", "bundle"])
-def test_other_switches_use_the_back_end_that_is_open(reader, study, name):
-    backend = Scripted()
-    agents = AgentRefiner(AgentSettings(backend="local"), reader, backend)
-    agents.with_settings(AgentSettings(backend=name, examples=False)).refine(*study)
-    assert len(backend.calls[0]["lung"]) == 1
-    assert {each.by for each in agents.with_settings(AgentSettings(backend="rules")).refine(*study).values()} == {
-        "rules"
-    }
-    with pytest.raises(UsageError, match="another back end"):
-        agents.with_settings(AgentSettings(backend="local", model="another"))
+def test_by_default_the_rules_refine(study, by_rules):
+    starter = load_bundle("starter").with_agents(AgentSettings())
+    assert starter.refine(*study) == {region: Refinement(text=text, by="rules") for region, text in by_rules.items()}
+    assert {each.by for each in starter.refine(*study[:2], {}).values()} == {"draft"}
 
 
 def test_a_local_back_end_needs_a_model(reader):

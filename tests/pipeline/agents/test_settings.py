@@ -40,8 +40,8 @@ def test_a_wrong_setting_is_named_without_the_key(values, cause):
 
 def test_the_rules_back_end_needs_neither_torch_nor_httpx():
     code = (
-        "import sys; from pipeline.agents.refiner import *;"
-        "open_agents(AgentSettings(backend='rules'), Reader(), None);"
+        "import sys; from pipeline.bundle import *;"
+        "load_bundle('starter').with_agents(AgentSettings(backend='rules'));"
         "sys.exit(bool({'torch', 'httpx'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

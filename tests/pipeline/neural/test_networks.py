@@ -7,6 +7,7 @@ from pipeline.neural.decoder import Decoder
 from pipeline.neural.design import Design, Language, Vit
 from pipeline.neural.network import Network
 from pipeline.neural.perceiver import Perceiver
+from pipeline.neural.phrasebook import Phrasebook
 from pipeline.neural.prompt import VisualTokens
 from pipeline.neural.radfm import load_radfm
 from pipeline.neural.vit import Vit3d
@@ -109,3 +110,20 @@ def test_the_decoder_writes_what_it_has_learnt_to_write(decoder):
         decoder.loss([scan], [report]).backward()
         optimizer.step()
     assert decoder.write(scan, [Region.BONE, *report]) == {Region.BONE: ""} | report
+
+
+@pytest.mark.parametrize("architecture", ["llama", "gpt2", "mistral"])
+def test_guesses_change_no_word_and_right_ones_save_passes(tiny, architecture):
+    slides = {"sliding_window": 8, "num_key_value_heads": 4} if architecture == "mistral" else {}
+    model, tokenizer = tiny(architecture, **slides)
+    decoder, passes = Decoder(Language(region_tokens=12), model, tokenizer).eval(), []
+    scan, regions = VisualTokens(torch.randn(2, 32), torch.randn(10, 2, 32)), [Region.HEART, Region.LUNG]
+    hook = model.register_forward_hook(lambda _, __, output: passes.append(int(output.logits[0, -1].argmax())))
+    plain, written = decoder.write(scan, regions), passes.copy()
+    hook.remove()
+    partly_wrong = {Region.HEART: [*written[:5], 7, 7, *written[7:12]], Region.LUNG: written[12:]}
+
+    passes.clear()
+    model.register_forward_hook(lambda *_: passes.append(None))
+    assert decoder.write(scan, regions, {region: Phrasebook([ids]) for region, ids in partly_wrong.items()}) == plain
+    assert len(passes) == len(written) if slides else len(passes) < len(written) / 2

@@ -130,6 +130,9 @@ def test_only_the_intended_weights_change(short_job, monkeypatch, variant, expec
 
 
 def test_a_pretrained_encoder_stays_frozen_while_the_classifiers_copy_learns(short_job, tmp_path):
+    recipe = tmp_path / "recipe.toml"
+    recipe.write_text(recipe.read_text().replace(", summarised = true", ""))
+    short_job = toy_job(recipe, short_job.out)
     donor = new_network(short_job.recipe.model_copy(update={"seed": 9}), torch.device("cpu"))
     torch.save(donor.encoder.state_dict(), tmp_path / "RadFM_vit3d.pth")
     torch.save({"perceiver": donor.adapter.state_dict(), "fc": {}}, tmp_path / "RadFM_perceiver_fc.pth")

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from pipeline.reading.reader import Reader
 from pipeline.reading.scrubbing import scrub
 from pipeline.terms import Condition, Region
 from training.simulation.lesions.lesion import Lesion
@@ -13,11 +12,6 @@ DEVICES = {
     "prosthetic aortic valve": Region.HEART,
     "sternal wires": Region.BONE,
 }
-
-
-@pytest.fixture(scope="module")
-def reader():
-    return Reader()
 
 
 def wordings(lesions):
