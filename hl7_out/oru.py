@@ -1,11 +1,13 @@
 """A report as an HL7 2.5.1 ORU^R01, based on IHE RAD-128."""
 
 import secrets
+from collections.abc import Mapping
 from datetime import datetime
 
 from hl7apy.core import Message, Segment
 
 from hl7_out.escaping import components, escape
+from hl7_out.findings import coded_findings
 from hl7_out.settings import RisSettings
 from pipeline.dicom_text import one_line
 from pipeline.errors import UsageError
@@ -54,6 +56,10 @@ def build_oru(
     _fill(order.add_group("ORU_R01_TIMING_QTY").add_segment("TQ1"), {1: "1", 9: "R^Routine^HL70485"})
     _fill(order.add_group("ORU_R01_OBSERVATION").add_segment("OBX"), _study_observation(identity))
     _fill(order.add_group("ORU_R01_OBSERVATION").add_segment("OBX"), _report_observation(lines))
+    # After the draft, which so keeps its place for a RIS that reads it by number.
+    for set_id, fields in enumerate(coded_findings(report) if ris.send_coded_findings else (), start=3):
+        observation = order.add_group("ORU_R01_OBSERVATION").add_segment("OBX")
+        _fill(observation, {1: str(set_id), **fields, 11: STORED_NOT_VERIFIED})
     return f"{message.to_er7()}\r".encode()
 
 
@@ -61,7 +67,7 @@ Fields = dict[int, str | list[str]]
 """Escaped values by field number. A list holds the repeats of a field."""
 
 
-def _fill(segment: Segment, fields: Fields) -> None:
+def _fill(segment: Segment, fields: Mapping[int, str | list[str]]) -> None:
     for number, value in fields.items():
         name = f"{segment.name}_{number}"
         if isinstance(value, list):

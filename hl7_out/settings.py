@@ -30,3 +30,6 @@ class RisSettings(BaseModel):
     interpreter: ThreeParts = Field(
         default="^Draft^AI", description="OBR-32, as ID^family^given. No person read the scan, so agree on a value."
     )
+    send_coded_findings: bool = Field(
+        default=False, description="Add each finding and its measurements to the ORU, as coded OBX segments."
+    )

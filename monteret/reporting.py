@@ -1,25 +1,41 @@
 """Drafting from files, without the node."""
 
+import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from hl7_out.settings import RisSettings
+from monteret.report_page import report_page
 from monteret.settings import Settings
 from monteret.wiring import assemble_pipeline, drafting_bundle, migrated_database
 from pipeline.analysis import Analysis
 from pipeline.errors import IneligibleError, UsageError
+from pipeline.pictures.key_images import MOST_KEY_IMAGES
 from pipeline.run import skipped
 from pipeline.scan.nifti import write_nifti
 from pipeline.scan.sources import open_source
 from pipeline.segmentation.resampling import mask_on
 from pipeline.terms import Region
 from pipeline.volume import Scan
-from scp_node.destinations import Draft, Pacs, Ris
+from scp_node.destinations import Pacs, Ris
+from scp_node.draft import Draft
+from scp_node.faults import log_fault
 from scp_node.pacs_settings import PacsSettings
+from scp_node.schema import DeliveryState, MessageKind
 
-_REPORTS = ("report.json", "report.dcm", "report.hl7")
+log = logging.getLogger(__name__)
+
+_KEY_IMAGES = tuple(f"evidence/key-image-{number:02}.dcm" for number in range(1, MOST_KEY_IMAGES + 1))
+_DICOM_FILES = {
+    MessageKind.REPORT: ("report.dcm",),
+    MessageKind.MEASUREMENTS: ("evidence/measurements.dcm",),
+    MessageKind.KEY_IMAGE: _KEY_IMAGES,
+    MessageKind.SEGMENTATION: ("evidence/segmentation.dcm",),
+}
+_REPORTS = ("report.json", "report.hl7", "report.html", *(name for names in _DICOM_FILES.values() for name in names))
+_ALL_EVIDENCE = {"send_measurements": True, "send_key_images": True, "send_segmentation": True}
 _MASKS = ("volume.nii.gz", *(f"regions/{each}.nii.gz" for each in Region))
 
 
@@ -52,20 +68,43 @@ def clear_outputs(folder: Path, source: Path, *, masks: bool) -> None:
     for name in names:
         if (folder / name).resolve() != source.resolve():
             (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):  # It is not there, or holds something that is not ours.
+        (folder / "evidence").rmdir()
 
 
-def write_outputs(analysis: Analysis, folder: Path, settings: Settings, *, masks: bool) -> None:
+def write_outputs(analysis: Analysis, folder: Path, settings: Settings, *, masks: bool) -> list[str]:
+    """Returns a line on each piece of evidence that could not be built. The draft is written all the same."""
     (folder / "report.json").write_text(analysis.report.model_dump_json(indent=2) + "\n", encoding="utf-8")
-    if analysis.series:
-        draft = Draft.issue(analysis.report, analysis.series.files)
-        # Nothing is sent: a peer's settings only shape its message.
-        pacs = next(iter(settings.pacs), PacsSettings(name="file", host="localhost", port=104, ae_title="PACS"))
-        ris = next(iter(settings.ris), RisSettings(name="file", host="localhost", port=2575))
-        (folder / "report.dcm").write_bytes(Pacs(pacs, settings.dicom.ae_title).message(draft).payload)
-        (folder / "report.hl7").write_bytes(Ris(ris).message(draft).payload)
+    draft = Draft.issue(analysis) if analysis.series else None
+    missing = _write_messages(draft, folder, settings) if draft else []
+    if analysis.scan:
+        try:
+            page = report_page(analysis, draft.identity if draft else None)
+        except Exception as error:  # noqa: BLE001 - it is logged and told
+            missing.append(f"no report.html: {log_fault(log, 'The page could not be built', error)}")
+        else:
+            (folder / "report.html").write_text(page, encoding="utf-8")
     if masks and analysis.scan and analysis.anatomy:
         volume, anatomy = analysis.scan.volume, analysis.anatomy
         write_nifti(folder / "volume.nii.gz", volume.hu, volume.grid)
         (folder / "regions").mkdir(exist_ok=True)
         for region, mask in anatomy.regions.items():
             write_nifti(folder / "regions" / f"{region}.nii.gz", mask_on(mask, anatomy.grid, volume.grid), volume.grid)
+    return missing
+
+
+def _write_messages(draft: Draft, folder: Path, settings: Settings) -> list[str]:
+    # Nothing is sent: a peer's settings only shape its messages.
+    pacs = next(iter(settings.pacs), PacsSettings(name="file", host="localhost", port=104, ae_title="PACS"))
+    ris = next(iter(settings.ris), RisSettings(name="file", host="localhost", port=2575))
+    objects = Pacs(pacs.model_copy(update=_ALL_EVIDENCE), settings.dicom.ae_title).messages(draft)
+    oru, *unbuilt = Ris(ris).messages(draft)
+    (folder / "report.hl7").write_bytes(oru.payload)
+    (folder / "evidence").mkdir(exist_ok=True)
+    names = {kind: iter(its_names) for kind, its_names in _DICOM_FILES.items()}
+    for message in objects:
+        if message.state is DeliveryState.DEAD:
+            unbuilt.append(message)
+        else:
+            (folder / next(names[message.kind])).write_bytes(message.payload)
+    return [f"no {message.kind.label}: {message.reason}" for message in unbuilt]

@@ -96,3 +96,8 @@ class Report(Value):
     passed_over: tuple[SeriesNote, ...] = ()
     warnings: tuple[str, ...] = ()
     timings_s: Mapping[str, float] = {}
+
+    @property
+    def notice(self) -> str:
+        """That this is an unreviewed AI draft, by which bundle, and the bundle's caveat. Every output carries it."""
+        return " ".join(section.text for section in self.sections if section.kind == "notice")

@@ -1,53 +1,30 @@
-"""A PACS and a RIS behind one interface: make a message from a report, and send it."""
+"""A PACS and a RIS behind one interface: make messages from a draft, and send them."""
 
-from collections.abc import Sequence
+import logging
 from dataclasses import dataclass
-from datetime import datetime
-from pathlib import Path
 from typing import Protocol
-from uuid import UUID, uuid4, uuid5
 
 from hl7_out.oru import build_oru, hold_reason, new_control_id
 from hl7_out.ris import send_to_ris
 from hl7_out.settings import RisSettings
-from pipeline.identity import StudyIdentity, read_header
-from pipeline.report import Report
+from scp_node.draft import Draft
+from scp_node.evidence.choice import evidence_for
+from scp_node.faults import log_fault
+from scp_node.messages import Message
 from scp_node.pacs import send_to_pacs
 from scp_node.pacs_settings import PacsSettings
+from scp_node.schema import DeliveryState, MessageKind
 from scp_node.sr import build_sr
 
-
-@dataclass(frozen=True)
-class Draft:
-    """A report and what every message made from it shares, so that two PACS hold the same object."""
-
-    report: Report
-    files: Sequence[Path]
-    """The instances analysed."""
-    identity: StudyIdentity
-    created_at: datetime
-    seed: UUID
-    """The source of its DICOM UIDs."""
-
-    @classmethod
-    def issue(cls, report: Report, files: Sequence[Path]) -> "Draft":
-        identity = StudyIdentity.from_dataset(read_header(files[0]))
-        return cls(report, files, identity, datetime.now().astimezone(), uuid4())
-
-
-@dataclass(frozen=True)
-class Message:
-    identifier: str
-    payload: bytes
-    hold_reason: str | None = None
-    """Why it must not be sent."""
+log = logging.getLogger(__name__)
 
 
 class Destination(Protocol):
     @property
     def key(self) -> str: ...
 
-    def message(self, draft: Draft) -> Message: ...
+    def messages(self, draft: Draft) -> list[Message]:
+        """The report, then its evidence. Evidence that cannot be built raises nothing, and is `Message.unbuilt`."""
 
     def send(self, message: Message) -> None:
         """Returns once it is delivered. Raises `UnavailableError` to be retried, and `RefusedError` not to be."""
@@ -62,22 +39,21 @@ class Pacs:
     def key(self) -> str:
         return f"pacs:{self.settings.name}"
 
-    def message(self, draft: Draft) -> Message:
+    def messages(self, draft: Draft) -> list[Message]:
         sr_class = self.settings.sr_class
-        # One UID must never name two different objects.
-        sop_uid = _uid(uuid5(draft.seed, sr_class))
+        sop_uid = draft.uid(sr_class)
         payload = build_sr(
             draft.report,
             draft.files,
             sop_uid=sop_uid,
-            series_uid=_uid(draft.seed),
+            series_uid=draft.uid(),
             created_at=draft.created_at,
             sr_class=sr_class,
         )
-        return Message(sop_uid, payload)
+        return [Message(sop_uid, payload), *evidence_for(draft, self.settings)]
 
     def send(self, message: Message) -> None:
-        send_to_pacs(message.payload, self.settings, self.calling_ae)
+        send_to_pacs(message.payload, self.settings, self.calling_ae, message.kind)
 
 
 @dataclass(frozen=True)
@@ -88,15 +64,21 @@ class Ris:
     def key(self) -> str:
         return f"ris:{self.settings.name}"
 
-    def message(self, draft: Draft) -> Message:
-        identity, control_id = draft.identity, new_control_id()
-        payload = build_oru(draft.report, identity, self.settings, control_id=control_id, created_at=draft.created_at)
-        return Message(control_id, payload, hold_reason(identity))
+    def messages(self, draft: Draft) -> list[Message]:
+        try:
+            return [_oru(draft, self.settings)]
+        except Exception as error:
+            if not self.settings.send_coded_findings:
+                raise
+            plain = _oru(draft, self.settings.model_copy(update={"send_coded_findings": False}))
+            cause = log_fault(log, "The coded findings could not be built", error)
+            return [plain, Message.unbuilt(MessageKind.CODED_FINDINGS, cause)]
 
     def send(self, message: Message) -> None:
         send_to_ris(message.payload, message.identifier, self.settings)
 
 
-def _uid(value: UUID) -> str:
-    """PS3.5 B.2."""
-    return f"2.25.{value.int}"
+def _oru(draft: Draft, ris: RisSettings) -> Message:
+    control_id, reason = new_control_id(), hold_reason(draft.identity)
+    payload = build_oru(draft.report, draft.identity, ris, control_id=control_id, created_at=draft.created_at)
+    return Message(control_id, payload, state=DeliveryState.HELD if reason else DeliveryState.PENDING, reason=reason)

@@ -16,8 +16,10 @@ from pipeline.report import Report
 from pipeline.run import Pipeline
 from scp_node import outbox
 from scp_node.conflicts import CONTESTED, is_contested
-from scp_node.destinations import Destination, Draft, Message
+from scp_node.destinations import Destination
+from scp_node.draft import Draft
 from scp_node.faults import log_fault
+from scp_node.messages import Message
 from scp_node.schema import StudyState, drafts, instances, studies
 from scp_node.settings import WorkerSettings
 from scp_node.spool import Spool
@@ -43,7 +45,7 @@ class _Outcome:
     reason: str | None = None
     report: Report | None = None
     fingerprint: str = ""
-    messages: Mapping[str, Message] = field(default_factory=dict)
+    messages: Mapping[str, Sequence[Message]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -93,13 +95,14 @@ class Drafter:
         report = analysis.report
         if analysis.series is None:
             return _Outcome(StudyState.SKIPPED, report.reason, report)
-        draft = Draft.issue(report, analysis.series.files)
+        # Building evidence can be what ran out of time or memory, so the last of several attempts does without it.
+        draft = Draft.issue(analysis, with_evidence=claim.attempts < max(self.settings.attempts, 2))
         analysed = sorted(claim.files[file] for file in draft.files)
         return _Outcome(
             StudyState.DRAFTED,
             report=report,
             fingerprint=sha256("\n".join([*analysed, repr(draft.identity), report.text]).encode()).hexdigest(),
-            messages={destination.key: destination.message(draft) for destination in self.destinations},
+            messages={destination.key: destination.messages(draft) for destination in self.destinations},
         )
 
     def _finish(self, claim: _Claim, outcome: _Outcome) -> None:

@@ -1,7 +1,7 @@
 """Messages are stored as the exact bytes to send, and retried until they are delivered or refused."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -10,31 +10,36 @@ from sqlalchemy import Connection, Engine, exists, func, insert, select, update
 from pipeline.errors import RefusedError, UnavailableError
 from scp_node import jobs
 from scp_node.conflicts import CONTESTED, is_contested
-from scp_node.destinations import Destination, Message
+from scp_node.destinations import Destination
 from scp_node.faults import log_fault
-from scp_node.schema import DeliveryState, deliveries, drafts
+from scp_node.messages import Message
+from scp_node.schema import DeliveryState, MessageKind, deliveries, drafts
 
 log = logging.getLogger(__name__)
 
 LONGEST_WAIT = timedelta(minutes=5)
 
 
-def post(connection: Connection, draft_id: int, messages: Mapping[str, Message]) -> None:
-    """Store a draft's message for each destination, in the transaction that stores the draft."""
-    for destination, message in messages.items():
-        connection.execute(
-            insert(deliveries).values(
-                draft_id=draft_id,
-                destination=destination,
-                identifier=message.identifier,
-                payload=message.payload,
-                state=DeliveryState.HELD if message.hold_reason else DeliveryState.PENDING,
-                reason=message.hold_reason,
-                due_at=func.now(),
+def post(connection: Connection, draft_id: int, messages: Mapping[str, Sequence[Message]]) -> None:
+    """Store a draft's messages for each destination, in the transaction that stores the draft."""
+    for destination, its_messages in messages.items():
+        for message in its_messages:
+            connection.execute(
+                insert(deliveries).values(
+                    draft_id=draft_id,
+                    destination=destination,
+                    kind=message.kind,
+                    identifier=message.identifier,
+                    payload=message.payload,
+                    state=message.state,
+                    reason=message.reason,
+                    due_at=func.now(),
+                )
             )
-        )
-        if message.hold_reason:
-            log.warning("The message to %s is held: %s", destination, message.hold_reason)
+            if message.reason:
+                log.warning(
+                    "The message to %s (%s) is %s: %s", destination, message.kind.label, message.state, message.reason
+                )
 
 
 def back_off(attempts: int) -> timedelta:
@@ -48,13 +53,17 @@ class Outbox:
     retry_for: timedelta
 
     def queue_due(self) -> None:
-        """A message waits for the study's earlier drafts, so that an old one never lands on a newer one."""
+        """A message waits for the study's earlier drafts, so that an old one never lands on a newer one.
+
+        It waits only for its own kind, or evidence that a PACS will not take would hold up the next report.
+        """
         earlier, earlier_draft = deliveries.alias(), drafts.alias()
         is_behind = exists().where(
             earlier_draft.c.study_id == drafts.c.study_id,
             earlier_draft.c.version < drafts.c.version,
             earlier.c.draft_id == earlier_draft.c.id,
             earlier.c.destination == deliveries.c.destination,
+            earlier.c.kind == deliveries.c.kind,
             earlier.c.state == DeliveryState.PENDING,
         )
         due = (
@@ -87,7 +96,8 @@ class Outbox:
             ):
                 state, reason = DeliveryState.HELD, CONTESTED
             else:
-                state, reason = self._send(delivery.destination, Message(delivery.identifier, delivery.payload))
+                message = Message(delivery.identifier, delivery.payload, MessageKind(delivery.kind))
+                state, reason = self._send(delivery.destination, message)
             if state is DeliveryState.PENDING and delivery.age > self.retry_for:
                 state, reason = DeliveryState.DEAD, f"gave up: {reason}"
             attempts, now = delivery.attempts + 1, func.clock_timestamp()

@@ -7,11 +7,12 @@ from sqlalchemy import Connection, Engine, func, select
 
 from pipeline.evidence import Value
 from pipeline.report import SeriesNote
-from scp_node.schema import DeliveryState, StudyState, deliveries, drafts, instances, studies
+from scp_node.schema import DeliveryState, MessageKind, StudyState, deliveries, drafts, instances, studies
 
 
 class DeliverySummary(Value):
     destination: str
+    kind: MessageKind
     version: int
     state: DeliveryState
     attempts: int
@@ -61,7 +62,7 @@ def _newest(connection: Connection, count: int) -> tuple[StudySummary, ...]:
 def _deliveries(connection: Connection, study_id: int) -> list[DeliverySummary]:
     column = deliveries.c
     found = connection.execute(
-        select(column.destination, column.state, column.attempts, column.reason, drafts.c.version)
+        select(column.destination, column.kind, column.state, column.attempts, column.reason, drafts.c.version)
         .join_from(deliveries, drafts)
         .where(drafts.c.study_id == study_id)
         .order_by(deliveries.c.id)

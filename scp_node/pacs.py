@@ -17,6 +17,7 @@ from pynetdicom.association import Association
 from pipeline.dicom_text import without_warnings
 from pipeline.errors import MonteretError, RefusedError, UnavailableError
 from scp_node.pacs_settings import PacsSettings
+from scp_node.schema import MessageKind
 
 logger = logging.getLogger(__name__)
 
@@ -36,12 +37,18 @@ STATUSES: tuple[tuple[int, int, type[MonteretError] | None, str], ...] = (
     (0x0000, 0xFFFF, UnavailableError, "failed to store the object"),
 )
 SYNTAX_NOT_SUPPORTED = (0x03, 0x04)  # PS3.8 table 9-18: the abstract syntax, the transfer syntaxes.
+REMEDIES = {
+    MessageKind.REPORT: "set its sr_class to one that it does",
+    MessageKind.MEASUREMENTS: "change its sr_class, or turn off its send_measurements",
+    MessageKind.KEY_IMAGE: "turn off its send_key_images",
+    MessageKind.SEGMENTATION: "turn off its send_segmentation",
+}
 
 
-def send_to_pacs(payload: bytes, pacs: PacsSettings, calling_ae: str) -> None:
+def send_to_pacs(payload: bytes, pacs: PacsSettings, calling_ae: str, kind: MessageKind = MessageKind.REPORT) -> None:
     """Return once the PACS has stored this Part 10 file. No error quotes the PACS, which may name the patient."""
     who = f"PACS {pacs.name!r} at {pacs.host}:{pacs.port}"
-    status = _store(_decoded(payload), pacs, calling_ae, who)
+    status = _store(_read(payload), pacs, calling_ae, who, REMEDIES[kind])
     failure, meaning = next(row[2:] for row in STATUSES if row[0] <= status <= row[1])
     message = f"{who} {meaning} (status {status:04X})"
     if failure:
@@ -50,19 +57,24 @@ def send_to_pacs(payload: bytes, pacs: PacsSettings, calling_ae: str) -> None:
         logger.warning(message)
 
 
-def _decoded(payload: bytes) -> Dataset:
+def _read(payload: bytes) -> Dataset:
+    with without_warnings():
+        return dcmread(BytesIO(payload))
+
+
+def _decode(dataset: Dataset) -> None:
     """Decode every element now, or pydicom would warn about an unusual UID while it converts to implicit VR."""
     with without_warnings():
-        dataset = dcmread(BytesIO(payload))
         dataset.walk(lambda _dataset, _element: None)
-    return dataset
 
 
-def _store(dataset: Dataset, pacs: PacsSettings, calling_ae: str, who: str) -> int:
+def _store(dataset: Dataset, pacs: PacsSettings, calling_ae: str, who: str, remedy: str) -> int:
     entity = AE(calling_ae)
     entity.connection_timeout = entity.acse_timeout = pacs.timeout_seconds
     entity.dimse_timeout = entity.network_timeout = pacs.timeout_seconds
-    entity.add_requested_context(dataset.SOPClassUID, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
+    # A context for each, so that the stored bytes go as they are if they can. Converting a segmentation takes seconds.
+    for syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian):
+        entity.add_requested_context(dataset.SOPClassUID, syntax)
 
     with _Watchdog(pacs.timeout_seconds) as watchdog:
         handlers: list[evt.EventHandlerType] = [
@@ -73,7 +85,9 @@ def _store(dataset: Dataset, pacs: PacsSettings, calling_ae: str, who: str) -> i
             association = entity.associate(pacs.host, pacs.port, ae_title=pacs.ae_title, evt_handlers=handlers)
         except (OSError, UnicodeError) as error:
             raise UnavailableError(f"{who} cannot be reached: its host name does not resolve") from error
-        _check_accepted(association, dataset, who)
+        _check_accepted(association, dataset, who, remedy)
+        if all(context.transfer_syntax == [ImplicitVRLittleEndian] for context in association.accepted_contexts):
+            _decode(dataset)
         with suppress(RuntimeError):  # Raised when the association is not, or is no longer, established.
             try:
                 answer = association.send_c_store(dataset)
@@ -89,14 +103,15 @@ def _store(dataset: Dataset, pacs: PacsSettings, calling_ae: str, who: str) -> i
     raise UnavailableError(f"{who} broke off the association")
 
 
-def _check_accepted(association: Association, dataset: Dataset, who: str) -> None:
+def _check_accepted(association: Association, dataset: Dataset, who: str, remedy: str) -> None:
     if association.is_rejected and (rejection := association.acceptor.primitive):
         # Even a permanent rejection is about the caller, and not the object. It ends when the PACS is told of us.
         raise UnavailableError(f"{who} rejected the association: {rejection.reason_str}")
-    for context in association.rejected_contexts:
-        if context.result in SYNTAX_NOT_SUPPORTED:
-            raise RefusedError(f"{who} does not take {dataset.SOPClassUID.name}: set its sr_class to one that it does")
-        raise UnavailableError(f"{who} declined {dataset.SOPClassUID.name} and gave no reason")
+    if association.accepted_contexts or not association.rejected_contexts:
+        return
+    if all(context.result in SYNTAX_NOT_SUPPORTED for context in association.rejected_contexts):
+        raise RefusedError(f"{who} does not take {dataset.SOPClassUID.name}: {remedy}")
+    raise UnavailableError(f"{who} declined {dataset.SOPClassUID.name} and gave no reason")
 
 
 class _Watchdog:

@@ -23,3 +23,12 @@ class PacsSettings(BaseModel):
     sr_class: SrClass = Field(
         default="basic_text", description="The SR storage class that it takes: basic_text, enhanced or comprehensive."
     )
+    send_measurements: bool = Field(
+        default=False, description="Also send a TID 1500 SR: coded findings and measurements, tied to their images."
+    )
+    send_key_images: bool = Field(
+        default=False, description="Also send a Secondary Capture of each finding, outlined on its slice."
+    )
+    send_segmentation: bool = Field(
+        default=False, description="Also send a DICOM SEG of the regions and findings, of about 0.2 MB for each slice."
+    )

@@ -39,6 +39,21 @@ class DeliveryState(StrEnum):
     DEAD = "dead"
 
 
+class MessageKind(StrEnum):
+    """A report is the SR or the ORU. The rest are evidence for it."""
+
+    REPORT = "report"
+    MEASUREMENTS = "measurements"
+    KEY_IMAGE = "key_image"
+    SEGMENTATION = "segmentation"
+    CODED_FINDINGS = "coded_findings"
+    """They travel in the ORU, and have a row only to say that they could not be built."""
+
+    @property
+    def label(self) -> str:
+        return self.value.replace("_", " ")
+
+
 metadata = MetaData()
 
 
@@ -106,6 +121,7 @@ deliveries = Table(
     Column("destination", Text, nullable=False),
     # The SOP Instance UID or the message control ID.
     Column("identifier", Text, nullable=False),
+    # Empty, and dead from the start, if it could not be built.
     Column("payload", LargeBinary, nullable=False),
     Column("state", Text, nullable=False),
     Column("reason", Text),
@@ -114,6 +130,7 @@ deliveries = Table(
     Column("due_at", DateTime(timezone=True)),
     Column("delivered_at", DateTime(timezone=True)),
     _created_at(),
+    Column("kind", Text, nullable=False, server_default=MessageKind.REPORT.value),
     Index("deliveries_draft", "draft_id"),
     Index("deliveries_pending", "due_at", postgresql_where=text("state = 'pending'")),
 )

@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime
-from importlib.metadata import version
-from io import BytesIO
 from pathlib import Path
-from uuid import NAMESPACE_OID, uuid5
 
 import highdicom as hd
 from highdicom.sr.utils import collect_evidence
@@ -17,11 +14,11 @@ from pydicom.uid import UID, BasicTextSRStorage, ComprehensiveSRStorage, CTImage
 from pipeline.dicom_text import one_line, without_warnings
 from pipeline.errors import UsageError
 from pipeline.identity import StudyIdentity, read_header
-from pipeline.report import BundleName, Report
+from pipeline.report import Report
+from scp_node.authorship import LABEL, authorship, encoded, observer, uid_for
 from scp_node.pacs_settings import SrClass
-from scp_node.sr_source import long_string, patient_and_study, references
+from scp_node.sr_source import patient_and_study, references
 
-MANUFACTURER = "MonteRET"
 SERIES_NUMBER = 9001  # After the scanner's own series in a viewer's list.
 SOP_CLASSES: dict[SrClass, UID] = {
     "basic_text": BasicTextSRStorage,
@@ -53,16 +50,13 @@ def build_sr(
         _list_evidence(document, files)
         # highdicom has no Basic Text class. A tree of text and codes is valid in all three.
         document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = SOP_CLASSES[sr_class]
-        _date(document, created_at, identity.utc_offset)
-        file = BytesIO()
-        document.save_as(file, enforce_file_format=True)
-    return file.getvalue()
+        return encoded(document, created_at, identity.utc_offset)
 
 
 def _document(report: Report, identity: StudyIdentity, *, sop_uid: str, series_uid: str) -> Dataset:
     # highdicom copies the patient and the study from an image, and fails on an odd one. So it gets a clean stand-in.
     image = patient_and_study(identity)
-    image.StudyInstanceUID = identity.study_uid or _uid_for(f"study of {series_uid}")
+    image.StudyInstanceUID = identity.study_uid or uid_for(f"study of {series_uid}")
     image.SOPClassUID, image.SeriesInstanceUID, image.SOPInstanceUID = CTImageStorage, series_uid, sop_uid
 
     document = hd.sr.EnhancedSR(
@@ -70,17 +64,13 @@ def _document(report: Report, identity: StudyIdentity, *, sop_uid: str, series_u
         content=_content(report),
         series_instance_uid=series_uid,
         series_number=SERIES_NUMBER,
-        series_description="AI draft, not reviewed",
+        series_description=LABEL,
         sop_instance_uid=sop_uid,
         instance_number=1,
-        manufacturer=MANUFACTURER,
-        manufacturer_model_name=MANUFACTURER,
-        software_versions=version("monteret"),
-        contributing_equipment=[_equipment(report.bundle)],
-        specific_character_set="ISO_IR 192",
         is_complete=False,
         is_final=False,
         is_verified=False,
+        **authorship(report.bundle),
     )
     document.CompletionFlagDescription = "Findings only. Unreviewed AI draft."
     return document
@@ -107,44 +97,5 @@ def _content(report: Report) -> Dataset:
     )
     root = hd.sr.ContainerContentItem(TITLE, is_content_continuous=False, template_id="2000")
     language = hd.sr.LanguageOfContentItemAndDescendants(hd.sr.CodedConcept.from_code(ENGLISH))
-    root.ContentSequence = hd.sr.ContentSequence([*language, *_observer(report.bundle), findings])
+    root.ContentSequence = hd.sr.ContentSequence([*language, *observer(report.bundle), findings])
     return root
-
-
-def _observer(bundle: BundleName) -> hd.sr.ObserverContext:
-    device = hd.sr.DeviceObserverIdentifyingAttributes(
-        uid=_device_uid(bundle), name=MANUFACTURER, manufacturer_name=MANUFACTURER, model_name=one_line(str(bundle))
-    )
-    return hd.sr.ObserverContext(hd.sr.CodedConcept.from_code(codes.DCM.Device), device)
-
-
-def _equipment(bundle: BundleName) -> hd.ContributingEquipment:
-    equipment = hd.ContributingEquipment(
-        MANUFACTURER,
-        codes.DCM.ProcessingEquipment,
-        manufacturer_model_name=long_string(bundle.name),
-        software_versions=long_string(bundle.version),
-    )
-    equipment.DeviceUID = _device_uid(bundle)
-    return equipment
-
-
-def _device_uid(bundle: BundleName) -> str:
-    """The same on every host, and new with each version of a bundle."""
-    return _uid_for(f"bundle {bundle}")
-
-
-def _uid_for(name: str) -> str:
-    return f"2.25.{uuid5(NAMESPACE_OID, f'{MANUFACTURER} {name}').int}"
-
-
-def _date(document: Dataset, created_at: datetime, utc_offset: str) -> None:
-    """One offset covers every time in an object, the study's too. Where the source has none, times are local."""
-    zone = datetime.strptime(utc_offset, "%z").tzinfo if utc_offset else None
-    moment = created_at.astimezone(zone)
-    document.ContentDate = document.InstanceCreationDate = moment.strftime("%Y%m%d")
-    document.ContentTime = document.InstanceCreationTime = moment.strftime("%H%M%S")
-    if utc_offset:
-        document.TimezoneOffsetFromUTC = utc_offset
-    for equipment in document.ContributingEquipmentSequence:
-        equipment.ContributionDateTime = moment.strftime("%Y%m%d%H%M%S%z")

@@ -19,6 +19,9 @@ def demo(
         Path | None,
         typer.Option(metavar="DIR", help="Where to keep the SR and the ORU. Default: a new temporary folder."),
     ] = None,
+    evidence: Annotated[
+        bool, typer.Option("--evidence", help="Also send the measurements, key images, SEG and coded findings.")
+    ] = False,
 ) -> None:
     """Run the whole loop on this machine: a node, a stand-in PACS and RIS, and one study."""
     from monteret.demo.loop import run_demo
@@ -27,5 +30,5 @@ def demo(
     if out:
         make_folder(out)
     treat_sigterm_as_ctrl_c()
-    if not run_demo(path, model, out):
+    if not run_demo(path, model, out, evidence=evidence):
         raise typer.Exit(ExitCode.NO_ELIGIBLE_SERIES)

@@ -16,7 +16,7 @@ def report(
     path: Annotated[Path, typer.Argument(help="A folder of DICOM files, a zip of one, or a NIfTI file.")],
     bundle: BundleOption = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write report.json and, for DICOM, report.dcm and report.hl7.")
+        Path | None, typer.Option(metavar="DIR", help="Write the draft as JSON, HTML, SR and ORU, with its evidence.")
     ] = None,
     masks: Annotated[bool, typer.Option("--masks", help="Also write the volume and its regions as NIfTI.")] = False,
 ) -> None:
@@ -33,8 +33,8 @@ def report(
     # A zip's images are unpacked into a temporary folder, which must go however the command ends.
     treat_sigterm_as_ctrl_c()
     with analysing(path, settings) as analysis:
-        if out:
-            write_outputs(analysis, out, settings, masks=masks)
+        for missing in write_outputs(analysis, out, settings, masks=masks) if out else ():
+            print(f"warning: {missing}", file=sys.stderr)
     if analysis.report.status == "skipped":
         print(f"skipped: {analysis.report.reason}", file=sys.stderr)
         raise typer.Exit(ExitCode.NO_ELIGIBLE_SERIES)

@@ -49,7 +49,8 @@ def _describe(study: "StudySummary") -> Iterator[str]:
     for note in study.passed_over:
         yield f"  passed over {note.description or note.series_uid!r}: {note.reason}"
     for delivery in study.deliveries:
-        yield f"  draft {delivery.version} to {delivery.destination} is {delivery.state}{_because(delivery.reason)}"
+        what = "draft" if delivery.kind == "report" else f"{delivery.kind.label} of draft"
+        yield f"  {what} {delivery.version} to {delivery.destination} is {delivery.state}{_because(delivery.reason)}"
 
 
 def _because(reason: str | None) -> str:

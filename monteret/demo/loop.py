@@ -7,6 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from time import sleep
 
+from pydicom import dcmread
 from rich.console import Console
 from rich.progress import track
 from sqlalchemy import Engine
@@ -26,6 +27,7 @@ from scp_node.overview import StudySummary, overview
 from scp_node.pacs_settings import PacsSettings
 from scp_node.schema import DeliveryState, StudyState
 from scp_node.settings import DicomSettings
+from scp_node.sr import SERIES_NUMBER
 
 HOST = "127.0.0.1"
 QUIET_S = 2
@@ -34,7 +36,7 @@ GIVE_UP_AFTER_ATTEMPTS = 3
 _progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
-def run_demo(path: Path | None, model: ModelSettings, out: Path | None) -> bool:
+def run_demo(path: Path | None, model: ModelSettings, out: Path | None, *, evidence: bool = False) -> bool:
     """Whether the study got a draft. The node has a throwaway database, and knows no peer but the stand-ins."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="monteret-")))
@@ -44,7 +46,7 @@ def run_demo(path: Path | None, model: ModelSettings, out: Path | None) -> bool:
         with _step("Starting PostgreSQL, the node, and a stand-in PACS and RIS"):
             pacs = stack.enter_context(stand_in_pacs(out / "pacs"))
             ris = stack.enter_context(stand_in_ris(out / "ris"))
-            settings = _settings(scratch / "node", model, pacs, ris)
+            settings = _settings(scratch / "node", model, pacs, ris, evidence=evidence)
             database = stack.enter_context(migrated_database(settings))
             log_file = stack.enter_context((out / "node.log").open("ab"))
             node = stack.enter_context(running_node(settings, ROLES, log_file))
@@ -57,11 +59,17 @@ def run_demo(path: Path | None, model: ModelSettings, out: Path | None) -> bool:
         return False
     if problem := _problem(study):
         raise MonteretError(f"{problem} (the node's log is {out / 'node.log'})")
-    sr, oru = (max(set(peer.folder.iterdir()) - earlier, key=lambda file: file.stat().st_mtime) for peer in (pacs, ris))
+    objects, orus = (
+        sorted(set(peer.folder.iterdir()) - earlier, key=lambda file: file.stat().st_mtime) for peer in (pacs, ris)
+    )
+    srs = [file for file in objects if dcmread(file, stop_before_pixels=True).SeriesNumber == SERIES_NUMBER]
+    sr, oru = srs[-1], orus[-1]
     print(f"\nThe RIS received this draft:\n\n{report_text(oru.read_bytes())}\n")
     print(
         f"SR delivered to the PACS: {sr}\nORU delivered to the RIS: {oru}\nThe node's log:           {out / 'node.log'}"
     )
+    if evidence:
+        print(f"Evidence at the PACS:     {len(objects) - len(srs)} more objects in {pacs.folder}")
     return True
 
 
@@ -87,15 +95,24 @@ def _simulated_study(folder: Path) -> Sequence[Path]:
     return files
 
 
-def _settings(data_dir: Path, model: ModelSettings, pacs: Peer, ris: Peer) -> Settings:
+def _settings(data_dir: Path, model: ModelSettings, pacs: Peer, ris: Peer, *, evidence: bool) -> Settings:
     with socket.create_server((HOST, 0)) as probe:
         port = probe.getsockname()[1]
+    to_pacs = PacsSettings(
+        name="demo",
+        host=HOST,
+        port=pacs.port,
+        ae_title="DEMO_PACS",
+        send_measurements=evidence,
+        send_key_images=evidence,
+        send_segmentation=evidence,
+    )
     return Settings(
         data_dir=data_dir,
         dicom=DicomSettings(host=HOST, port=port, quiet_seconds=QUIET_S),
         model=model.model_copy(update={"allow_simulated": True}),
-        pacs=(PacsSettings(name="demo", host=HOST, port=pacs.port, ae_title="DEMO_PACS"),),
-        ris=(RisSettings(name="demo", host=HOST, port=ris.port),),
+        pacs=(to_pacs,),
+        ris=(RisSettings(name="demo", host=HOST, port=ris.port, send_coded_findings=evidence),),
     )
 
 

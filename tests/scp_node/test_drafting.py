@@ -1,5 +1,6 @@
 """The life of a study and of its messages, on a real database. The analysis is scripted, so that it can go wrong."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from types import SimpleNamespace
@@ -8,14 +9,15 @@ import pytest
 from pydicom.uid import BasicTextSRStorage
 from sqlalchemy import func, select, text, update
 
+from migrations.upgrade import upgrade
 from pipeline.errors import DamagedInputError, RefusedError, UnavailableError
 from pipeline.report import BundleName, Report
 from scp_node.completion import queue_quiet_studies
-from scp_node.destinations import Message
 from scp_node.drafting import Drafter
+from scp_node.messages import Message
 from scp_node.outbox import LONGEST_WAIT, Outbox, back_off
 from scp_node.overview import overview
-from scp_node.schema import deliveries, drafts
+from scp_node.schema import DeliveryState, MessageKind, deliveries, drafts
 from scp_node.settings import WorkerSettings
 from tests.support.instances import instance
 
@@ -28,9 +30,12 @@ class Recipient:
     hold_reason: str | None = None
     failures: list = field(default_factory=list)
     sent: list = field(default_factory=list)
+    evidence: Callable = lambda _draft: ()
 
-    def message(self, draft):
-        return Message(str(draft.seed), f"{len(draft.files)} images".encode(), self.hold_reason)
+    def messages(self, draft):
+        state = DeliveryState.HELD if self.hold_reason else DeliveryState.PENDING
+        report = Message(str(draft.seed), f"{len(draft.files)} images".encode(), state=state, reason=self.hold_reason)
+        return [report, *self.evidence(draft)]
 
     def send(self, message):
         self.sent.append(message)
@@ -236,3 +241,67 @@ def test_a_newer_draft_waits_for_the_older_one(node):
     for _ in range(3):
         node.deliver_due()
     assert [message.payload for message in node.recipient.sent] == [b"1 images", b"1 images", b"2 images"]
+
+
+SEGMENTATION = Message("2.25.7", b"voxels", MessageKind.SEGMENTATION)
+KEY_IMAGE = Message("2.25.8", b"picture", MessageKind.KEY_IMAGE)
+
+
+def outcomes(node):
+    return [(each.version, each.kind, each.state) for each in node.study.deliveries]
+
+
+def test_evidence_that_is_refused_or_was_not_built_shows_and_costs_nothing_else(node):
+    unbuilt = Message.unbuilt(MessageKind.MEASUREMENTS, "no UID")
+    node.recipient.evidence = lambda _: [unbuilt, SEGMENTATION, KEY_IMAGE]
+    node.recipient.failures = [UnavailableError("no answer"), RefusedError("not this class"), UnavailableError("busy")]
+    node.draft()
+    node.deliver_due()
+    node.deliver_due()
+    assert [(each.kind, each.state, each.reason) for each in node.study.deliveries] == [
+        ("report", "delivered", None),
+        ("measurements", "dead", "it could not be built: no UID"),
+        ("segmentation", "dead", "not this class"),
+        ("key_image", "delivered", None),
+    ]
+    report = node.recipient.sent[0]
+    assert node.recipient.sent == [report, SEGMENTATION, KEY_IMAGE, report, KEY_IMAGE]
+
+
+def test_evidence_that_is_stuck_does_not_hold_up_the_next_report(node):
+    node.recipient.evidence = lambda _: [SEGMENTATION]
+    node.recipient.failures = [RefusedError("AE"), *[UnavailableError("declined")] * 2]
+    node.draft()
+    node.deliver_due()
+    node.receive(SOPInstanceUID="2.25.4")
+    node.draft()
+    node.deliver_due()
+    assert outcomes(node)[1:] == [
+        (1, "segmentation", "pending"),
+        (2, "report", "delivered"),
+        (2, "segmentation", "pending"),
+    ]
+
+
+@pytest.mark.parametrize(("attempts", "expected"), [(1, [True]), (3, [True, True, False])])
+def test_the_last_of_several_attempts_does_without_evidence(node, attempts, expected):
+    asked = []
+
+    def cut_off(draft):
+        asked.append(draft.with_evidence)
+        raise UnavailableError("cut off")
+
+    node.drafter = replace(node.drafter, settings=WorkerSettings(attempts=attempts))
+    node.recipient.evidence = cut_off
+    for _ in range(attempts):
+        with pytest.raises(UnavailableError):
+            node.draft()
+    assert asked == expected
+
+
+def test_a_message_stored_before_there_were_kinds_is_a_report_and_is_sent(node):
+    node.draft()
+    node.execute(text("ALTER TABLE deliveries DROP kind; UPDATE alembic_version SET version_num = '0003'"))
+    upgrade(node.engine)
+    node.deliver_due()
+    assert (outcomes(node), node.recipient.sent[0].payload) == ([(1, "report", "delivered")], b"1 images")

@@ -1,0 +1,46 @@
+"""A draft's findings as coded observations. The segments of one finding share its number in OBX-4."""
+
+from collections.abc import Iterator
+
+from hl7_out.escaping import components, escape
+from pipeline import codes
+from pipeline.codes import Concept
+from pipeline.observations import Observation, observations
+from pipeline.report import Report
+
+
+def coded_findings(report: Report) -> Iterator[dict[int, str]]:
+    """OBX-2 to OBX-6 of each segment, escaped."""
+    for observation in observations(report):
+        for fields in _about(observation):
+            yield {**fields, 4: str(observation.number)}
+
+
+def _about(observation: Observation) -> Iterator[dict[int, str]]:
+    # The finding is the question and its state the answer, so that no one segment asserts what is uncertain.
+    yield _coded(observation.concept, codes.STATES[observation.state])
+    if observation.region:
+        yield _coded(codes.SITE, codes.REGIONS[observation.region])
+    if not (finding := observation.finding):
+        return
+    if finding.side:
+        yield _coded(codes.LATERALITY, codes.SIDES[finding.side])
+    if finding.zone:
+        yield _coded(codes.TOPOGRAPHY, codes.ZONES[finding.zone])
+    if finding.extent:
+        yield _coded(codes.SEVERITY, codes.EXTENTS[finding.extent])
+    for key, value in finding.measurements.items():
+        name, unit = codes.quantity(key)
+        yield {2: "NM", 3: _code(name), 5: f"{value:.4f}".rstrip("0").rstrip("."), 6: _code(unit)}
+    if finding.image_number is not None:
+        yield {2: "NM", 3: _code(codes.IMAGE_NUMBER), 5: str(finding.image_number)}
+    if finding.image_uid:
+        yield {2: "ST", 3: _code(codes.IMAGE_UID), 5: escape(finding.image_uid)}
+
+
+def _coded(name: Concept, value: Concept) -> dict[int, str]:
+    return {2: "CE", 3: _code(name), 5: _code(value)}
+
+
+def _code(concept: Concept) -> str:
+    return components(concept.value, concept.meaning, concept.scheme)

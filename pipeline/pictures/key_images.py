@@ -1,0 +1,98 @@
+"""A picture of each finding, on the slice that it lies on."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from pipeline.analysis import Analysis
+from pipeline.evidence import Finding
+from pipeline.observations import Observation, observations
+from pipeline.outline import Outline
+from pipeline.pictures import colours
+from pipeline.pictures.lettering import panel, sheet
+from pipeline.pictures.slices import BONE, LUNG, SOFT_TISSUE, layer_at, render, square_view, whole_view
+from pipeline.scan.headers import Slice
+from pipeline.scan.places import layer_of, nearest_slice
+from pipeline.terms import Region
+from pipeline.volume import Grid, Mask, Volume
+
+PANEL_PX = 512
+LEAST_CLOSE_UP_MM = 80
+MOST_KEY_IMAGES = 20
+"""Findings come most important first, and a lung full of metastases needs no picture of each."""
+_WINDOWS = {Region.LUNG: LUNG, Region.TRACHEA_BRONCHI: LUNG, Region.BONE: BONE}
+_FRAME = (80, 170, 255)
+
+
+@dataclass(frozen=True)
+class KeySlice:
+    """A finding, and the slice that shows it."""
+
+    observation: Observation
+    finding: Finding
+    outline: Outline | None
+    volume: Volume
+    layer: Grid
+    source: Slice | None
+    """None for NIfTI."""
+
+    @cached_property
+    def inside(self) -> Mask:
+        """The layer's pixels in the finding. There are none if it has no outline, or falls between two slices."""
+        return self.outline.on(self.layer) if self.outline else np.zeros(self.layer.shape[1:], dtype=bool)
+
+    @property
+    def pixel_yx(self) -> tuple[int, int]:
+        """The finding's position on the layer."""
+        index = np.rint(self.layer.index_zyx(self.finding.position_lps_mm))
+        _, y, x = np.clip(index, 0, np.subtract(self.layer.shape, 1))
+        return int(y), int(x)
+
+    @property
+    def caption(self) -> str:
+        said = ": ".join(filter(None, [self.observation.title, self.observation.figures]))
+        return f"{said} ({self._place})"
+
+    @property
+    def _place(self) -> str:
+        if self.finding.image_number is not None:
+            return f"{'frame' if self.source and self.source.is_multi_frame else 'image'} {self.finding.image_number}"
+        return f"at z = {self.finding.position_lps_mm[2]:.0f} mm"
+
+
+def key_slices(analysis: Analysis) -> list[KeySlice]:
+    """One for each finding."""
+    assert analysis.scan
+    volume, found = analysis.scan.volume, []
+    for observation, outline in zip(observations(analysis.report), analysis.outlines, strict=False):
+        finding, source = observation.finding, None
+        assert finding
+        if analysis.series:
+            source = nearest_slice(analysis.series.stack, finding.position_lps_mm)
+            layer = layer_of(source, volume.grid)
+        else:
+            layer = layer_at(volume.grid, finding.position_lps_mm)
+        found.append(KeySlice(observation, finding, outline, volume, layer, source))
+    return found
+
+
+def key_image(key: KeySlice, notice: str) -> Image.Image:
+    """The whole slice with the finding outlined, beside a close-up with nothing drawn over it."""
+    window = _WINDOWS.get(key.finding.region, SOFT_TISSUE)
+    whole, close = whole_view(key.layer, PANEL_PX), _close_up(key)
+    outlined = render(key.volume, whole, window, [(key.outline, colours.FINDING)] if key.outline else [])
+    left = panel(outlined, whole, f"W {window.width_hu}  C {window.centre_hu}", sides=True)
+    (_, top, first), (_, bottom, last) = (whole.index_zyx(close.position_lps_mm((0, at, at))) for at in (0, PANEL_PX))
+    ImageDraw.Draw(left).rectangle((first, top, last, bottom), outline=_FRAME)
+    right = panel(render(key.volume, close, window), close, "Inside the blue frame", sides=False)
+    return sheet([left, right], [key.caption], [notice])
+
+
+def _close_up(key: KeySlice) -> Grid:
+    points = np.vstack([np.argwhere(key.inside), key.pixel_yx])
+    low, high = points.min(axis=0), points.max(axis=0)
+    length_mm = float(((high - low + 1) * key.layer.spacing_mm[1:]).max())
+    y, x = (low + high) / 2
+    return square_view(key.layer, (y, x), max(LEAST_CLOSE_UP_MM, length_mm + LEAST_CLOSE_UP_MM / 2), PANEL_PX)

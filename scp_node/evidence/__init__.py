@@ -1,0 +1,1 @@
+"""The DICOM objects that show what a draft rests on."""
