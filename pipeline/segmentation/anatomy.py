@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pipeline.segmentation.settings import SegmenterName
 from pipeline.terms import Coverage, Region
 from pipeline.volume import Grid, Mask, Volume
 
@@ -35,6 +36,8 @@ class Anatomy:
     coverage: Mapping[Region, Coverage]
     doubts: Mapping[Region, str] = field(default_factory=dict)
     """Why a mask should not be measured, as a clause: "the heart could not be outlined"."""
+    segmenter: SegmenterName = "classical"
+    """Which one made them, unless they are from files."""
 
     @classmethod
     def of_files(cls, masks: Mapping[Region, Mask], grid: Grid) -> "Anatomy":
@@ -49,5 +52,9 @@ class Anatomy:
 
 
 class Segmenter(Protocol):
+    @property
+    def fingerprint(self) -> tuple[str, ...]:
+        """Goes into the name of whatever is cached from its masks."""
+
     def segment(self, volume: Volume) -> Anatomy:
         """Raises `IneligibleError` if the voxels show no chest, or too little of it."""

@@ -12,6 +12,7 @@ from pipeline.volume import Mask
 HILUM_BEFORE_SPINE_MM = 24
 """The main bronchi and the pulmonary arteries lie farther forward than this."""
 HILUM_FROM_MIDLINE_MM = 60
+THICKER_THAN_RIM_MM = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,8 +22,10 @@ class Hemithorax:
     may_hide_fluid: bool
 
 
-def find_hemithorax(chest: Chest, side: Side, cavity: Mask, diaphragm: Diaphragm, organs: Mask) -> Hemithorax:
-    """`organs` are the heart and the aorta, which are neither lung nor fluid."""
+def find_hemithorax(
+    chest: Chest, side: Side, cavity: Mask, diaphragm: Diaphragm, organs: Mask, airless: Mask
+) -> Hemithorax:
+    """`organs` are the heart and the aorta, which are neither lung nor fluid. `airless` is lung unless it is fluid."""
     aerated = chest.aerated[side]
     free = ~chest.lungs & ~shape.dilated(organs, 2) & ~chest.airways.lumen & (chest.lateral_mm(side) > 10)
     fluid = find_fluid(chest, side, cavity, free, diaphragm)
@@ -32,7 +35,14 @@ def find_hemithorax(chest: Chest, side: Side, cavity: Mask, diaphragm: Diaphragm
     if fluid.any():
         solid |= _compressed(chest, side, free, fluid)
     lung = aerated | (shape.filled(shape.closed(aerated | solid, 10)) & free)
-    return Hemithorax(lung, fluid, may_hide_fluid(chest, side, dense))
+    return Hemithorax(lung | (airless & ~fluid), fluid, may_hide_fluid(chest, side, dense))
+
+
+def airless_part(chest: Chest, side: Side, learned_lung: Mask) -> Mask:
+    """What a learned lung holds beside air, without the rim of wall that would be measured as a lesion."""
+    solid = learned_lung & chest.body & ~chest.lungs & ~chest.airways.lumen & (chest.lateral_mm(side) > 0)
+    thick = shape.touching(shape.opened(solid, THICKER_THAN_RIM_MM / 2), shape.dilated(chest.aerated[side], 4))
+    return shape.grown(thick, solid, shape.VOXEL_MM)
 
 
 def _compressed(chest: Chest, side: Side, free: Mask, fluid: Mask) -> Mask:

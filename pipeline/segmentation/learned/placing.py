@@ -1,0 +1,38 @@
+"""Another program's voxels, in NIfTI's order and RAS coordinates, put on one of our grids."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from nibabel.orientations import apply_orientation, inv_ornt_aff, io_orientation
+from numpy.typing import NDArray
+
+from pipeline.scan.nifti import SWAP_RAS_LPS
+from pipeline.segmentation.resampling import mask_on
+from pipeline.segmentation.structures import Structure, Structures, structure_named
+from pipeline.volume import Grid
+
+Affine = NDArray[np.float64]
+
+
+def affine_ras(grid: Grid) -> Affine:
+    """Of the grid's voxels when they are stored in (x, y, z) order."""
+    return SWAP_RAS_LPS @ grid.affine_lps[:, [2, 1, 0, 3]]
+
+
+def in_our_order(voxels: NDArray[Any], affine: Affine) -> tuple[NDArray[Any], Grid]:
+    affine_lps = SWAP_RAS_LPS @ affine
+    orientation = io_orientation(affine_lps)
+    ordered = apply_orientation(voxels, orientation).T
+    return ordered, Grid(ordered.shape, (affine_lps @ inv_ornt_aff(orientation, voxels.shape))[:, [2, 1, 0, 3]])
+
+
+def structures_in(labels: NDArray[np.integer], names: Mapping[int, str], affine: Affine, grid: Grid) -> Structures:
+    """From one volume that holds a label's number in each voxel. Labels are known by name, as numberings differ."""
+    numbers: dict[Structure, list[int]] = {}
+    for number, name in names.items():
+        if structure := structure_named(name):
+            numbers.setdefault(structure, []).append(number)
+    ordered, source = in_our_order(labels, affine)
+    known = np.arange(int(labels.max()) + 1)
+    return {each: mask_on(np.isin(known, own)[ordered], source, grid) for each, own in numbers.items()}

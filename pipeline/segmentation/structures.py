@@ -1,0 +1,53 @@
+"""What a learned segmenter can contribute, and the names that segmenters give to it."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+
+from pipeline.terms import Side
+from pipeline.volume import Mask
+
+
+class Structure(StrEnum):
+    LEFT_LUNG = "left_lung"
+    RIGHT_LUNG = "right_lung"
+    AIRWAYS = "airways"
+    HEART = "heart"
+    AORTA = "aorta"
+    ESOPHAGUS = "esophagus"
+    THYROID = "thyroid"
+    BONE = "bone"
+    ABDOMEN = "abdomen"
+    MEDIASTINUM = "mediastinum"
+    BREAST = "breast"
+
+
+Structures = Mapping[Structure, Mask]
+"""One that the segmenter has no label for is left out. One that it sought and did not find is empty."""
+
+LUNGS = {Side.LEFT: Structure.LEFT_LUNG, Side.RIGHT: Structure.RIGHT_LUNG}
+
+_NAMES = {
+    Structure.LEFT_LUNG: r"left lung( \w+ lobe)?|lung( \w+ lobe)? left",
+    Structure.RIGHT_LUNG: r"right lung( \w+ lobe)?|lung( \w+ lobe)? right",
+    Structure.AIRWAYS: r"airways|trachea|bronchie",
+    Structure.HEART: r"heart( myocardium| (atrium|ventricle) \w+)?|atrial appendage left",
+    Structure.AORTA: r"aorta",
+    Structure.ESOPHAGUS: r"esophagus",
+    Structure.THYROID: r"thyroid( gland)?",
+    Structure.BONE: (
+        r"bone|sternum|sacrum|skull|costal cartilages|(vertebrae|rib|humerus|scapula|clavicula|femur|hip) .+"
+    ),
+    Structure.ABDOMEN: (
+        r"abdomen|abdominal tissue|liver|spleen|stomach|pancreas|gallbladder|duodenum|small bowel|colon"
+        r"|(kidney|adrenal gland) .+|portal vein and splenic vein"
+    ),
+    Structure.MEDIASTINUM: r"mediastinum|mediastinal tissue",
+    Structure.BREAST: r"(left |right )?breast",
+}
+
+
+def structure_named(label: str) -> Structure | None:
+    """Knows our names, TotalSegmentator's, which MONAI's whole-body bundle shares, and those that we ask SAT for."""
+    words = label.lower().replace("_", " ")
+    return next((structure for structure, names in _NAMES.items() if re.fullmatch(names, words)), None)
