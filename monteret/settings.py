@@ -12,6 +12,7 @@ from hl7_out.settings import RisSettings
 from pipeline.agents.settings import AgentSettings
 from pipeline.bundles import shipped
 from pipeline.errors import UsageError
+from pipeline.segmentation.settings import SegmenterSettings
 from pipeline.toml_files import first_problem, read_toml
 from retrieval_db.settings import DatabaseSettings, RetrievalSettings
 from scp_node.pacs_settings import PacsSettings
@@ -73,6 +74,7 @@ class Settings(BaseModel):
     database: DatabaseSettings = DatabaseSettings()
     dicom: DicomSettings = DicomSettings()
     model: ModelSettings = ModelSettings()
+    segmenter: SegmenterSettings = SegmenterSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
     agents: AgentSettings = AgentSettings()
     worker: WorkerSettings = WorkerSettings()
@@ -142,7 +144,18 @@ def _from_file(file: Path) -> dict[str, Any]:
         # Anything else is a shipped bundle's name, or a hub name.
         if (bundle := str(model.get("bundle"))) not in shipped() and (file.parent / bundle).exists():
             _anchor(model, "bundle", file.parent)
+    if isinstance(segmenter := values.get("segmenter"), dict):
+        _anchor_segmenter(segmenter, file.parent)
     return values
+
+
+def _anchor_segmenter(table: dict[str, Any], folder: Path) -> None:
+    """A model that is no folder is a hub name, and a program with no folder is sought on the PATH."""
+    if (folder / str(table.get("model"))).exists():
+        _anchor(table, "model", folder)
+    match table.get("command"):
+        case [str(program), *arguments] if os.sep in program:
+            table["command"] = [str((folder / Path(program).expanduser()).absolute()), *arguments]
 
 
 def _anchor(table: dict[str, Any], key: str, folder: Path) -> None:

@@ -36,7 +36,7 @@ def drafting_bundle(settings: Settings, *, for_the_node: bool = False) -> "Bundl
         raise UsageError(
             f"bundle {model.bundle} has seen only simulated scans; to serve it in a trial, set model.allow_simulated"
         )
-    return model.load().with_agents(settings.agents)
+    return model.load().with_segmenter(settings.segmenter).with_agents(settings.agents)
 
 
 def assemble_pipeline(bundle: "Bundle", database: Database, settings: Settings) -> "Pipeline":

@@ -1,7 +1,7 @@
 """A bundle is a folder whose manifest names the implementation of each stage, and what it may assess."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -16,7 +16,8 @@ from pipeline.reading.vocabulary import load_vocabulary
 from pipeline.report import BundleName, Refinement, RetrievedText
 from pipeline.retrieval import Indexer, Record
 from pipeline.segmentation.anatomy import Anatomy, Segmenter
-from pipeline.segmentation.classical import ClassicalSegmenter
+from pipeline.segmentation.opening import open_segmenter
+from pipeline.segmentation.settings import TITLES, SegmenterName, SegmenterSettings
 from pipeline.terms import Region
 from pipeline.volume import Scan
 from pipeline.writing.attributes import AttributeEmbedder
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from pipeline.agents.refiner import AgentRefiner
 
 SIMULATED = "This model has seen only simulated scans, and must not be used for patient care."
+OUTLINED_BY = "The regions were outlined with {}."
 _Parts = tuple[Model, Indexer, Sequence[Record]]
 
 
@@ -34,17 +36,26 @@ _Parts = tuple[Model, Indexer, Sequence[Record]]
 class Bundle:
     folder: Path
     manifest: Manifest
-    segmenter: Segmenter
     reader: Reader
     model: Model
     embedder: Indexer
     library: Sequence[Record]
     """The knowledge base of a site that has built none."""
     agents: "AgentRefiner | None" = None
+    segmenting: SegmenterSettings = field(default_factory=SegmenterSettings)
 
     @property
     def name(self) -> BundleName:
-        return BundleName(name=self.manifest.name, version=self.manifest.version)
+        return BundleName(name=self.manifest.name, version=self.manifest.version, segmenter=self._segmenter_name)
+
+    @property
+    def segmenter(self) -> Segmenter:
+        """Opened on first use, so that work on the knowledge base needs none."""
+        return open_segmenter(self.segmenting.asked_for(self._segmenter_name, by=f"bundle {self.manifest.name}"))
+
+    @property
+    def _segmenter_name(self) -> SegmenterName:
+        return self.manifest.stages.segmenter if self.segmenting.kind == "bundle" else self.segmenting.kind
 
     @property
     def caveat(self) -> str | None:
@@ -52,10 +63,11 @@ class Bundle:
 
     def measure(self, scan: Scan, anatomy: Anatomy) -> Evidence:
         if not self.manifest.conditions:
-            return Evidence(assessments=(), coverage=anatomy.coverage, limitations=scan.limitations)
+            limitations = _naming_segmenter(scan, anatomy).limitations
+            return Evidence(assessments=(), coverage=anatomy.coverage, limitations=limitations)
         # Mask files do not tell the left lung from the right, or fluid from pleura.
         anatomy = self.segmenter.segment(scan.volume) if anatomy.from_files else anatomy
-        return measure(scan, anatomy, self.manifest.thresholds, self.manifest.conditions)
+        return measure(_naming_segmenter(scan, anatomy), anatomy, self.manifest.thresholds, self.manifest.conditions)
 
     def refine(
         self, settled: Evidence, drafts: Mapping[Region, str], retrieved: Mapping[Region, tuple[RetrievedText, ...]]
@@ -70,6 +82,12 @@ class Bundle:
 
     def without_measurements(self) -> Self:
         return replace(self, manifest=self.manifest.model_copy(update={"conditions": ()}))
+
+    def with_segmenter(self, settings: SegmenterSettings) -> Self:
+        """Opens it, so that a wrong setting stops the start and not the first study."""
+        bundle = replace(self, segmenting=settings)
+        _ = bundle.segmenter
+        return bundle
 
     def with_agents(self, settings: AgentSettings) -> Self:
         """Loads their language model, unless the settings or the manifest choose the rules."""
@@ -90,7 +108,13 @@ def load_bundle(name: str, vocabulary: Path | None = None) -> Bundle:
     folder, reader = locate(name), Reader(load_vocabulary(vocabulary))
     manifest, attributes = read_manifest(folder), AttributeEmbedder(reader)
     parts = _trained(folder, manifest, manifest.model, attributes) if manifest.model else _untrained(attributes)
-    return Bundle(folder, manifest, ClassicalSegmenter(), reader, *parts)
+    return Bundle(folder, manifest, reader, *parts)
+
+
+def _naming_segmenter(scan: Scan, anatomy: Anatomy) -> Scan:
+    if anatomy.segmenter == "classical":
+        return scan
+    return replace(scan, limitations=(*scan.limitations, OUTLINED_BY.format(TITLES[anatomy.segmenter])))
 
 
 def _untrained(attributes: AttributeEmbedder) -> _Parts:

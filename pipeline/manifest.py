@@ -12,15 +12,17 @@ from pipeline.hub import download, is_hub_name
 from pipeline.measurement.measure import MEASURABLE
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.neural.design import Design, Table
+from pipeline.segmentation.settings import SegmenterName
 from pipeline.terms import Condition, Region
 from pipeline.toml_files import first_problem, read_toml
 
 Name = Annotated[str, Field(pattern=r"^[\w.-]{1,40}$")]
-MaskSource = Literal["files", "classical"]
+MaskSource = Literal["files", SegmenterName]
 
 
 class Stages(Table):
-    segmenter: Literal["classical"]
+    segmenter: SegmenterName
+    """A name alone. What is run under it comes from the site's settings."""
     generator: Literal["composed", "neural"] = "composed"
     embedder: Literal["attributes", "alignment"]
     refiner: Literal["rules", "agents"]

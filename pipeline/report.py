@@ -12,6 +12,8 @@ from pipeline.terms import Condition, Coverage, Region, State
 class BundleName(Value):
     name: str
     version: str
+    segmenter: str = "classical"
+    """The one that it ran with, which a site's settings may have chosen."""
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"

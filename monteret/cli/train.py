@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -42,10 +43,8 @@ def train(
 
     if not re.fullmatch(r"[\w.-]{1,40}", name):
         raise UsageError("--name takes 1 to 40 letters, digits, dots, hyphens and underscores")
-    chosen, reader = (
-        load_recipe(recipe).varied(Variant(variant)),
-        Reader(load_vocabulary(settings_of(context).model.vocabulary)),
-    )
+    chosen, settings = load_recipe(recipe).varied(Variant(variant)), settings_of(context)
+    reader = Reader(load_vocabulary(settings.model.vocabulary))
     cases = open_cohort(cohort, "train", reader)
     require_neural_extra("training")
     make_folder(out)
@@ -53,5 +52,5 @@ def train(
     from training.learning import run
 
     job = run.Job(chosen, cases, reader, name, out, cache or out / "cache", Stage(until), workers, checkpoint_seconds)
-    if bundle := run.train(job):
+    if bundle := run.train(replace(job, segmenter=settings.segmenter)):
         print(f"Wrote the bundle {bundle}. Its README.md is the model card.")

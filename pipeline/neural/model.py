@@ -20,13 +20,14 @@ from pipeline.neural.preprocessing import Prepared, prepare
 from pipeline.neural.sizes import with_measured_sizes
 from pipeline.retrieval import Query
 from pipeline.segmentation.anatomy import Anatomy
+from pipeline.segmentation.settings import TITLES
 from pipeline.terms import Condition, Region, State
 from pipeline.volume import Scan
 from pipeline.writing.attributes import AttributeEmbedder
 
 CLASSIFIED = "A statement with no measurement or limit comes from a classifier, which can miss a finding of any size."
 OTHER_MASKS = "The model learnt from regions outlined by {trained}, and these come from {now}, so it may do worse."
-_SOURCES = {"files": "mask files", "classical": "the classical segmenter"}
+_SOURCES = {"files": "mask files", **TITLES}
 
 
 @contextmanager
@@ -112,7 +113,7 @@ class EncodedScan:
 
     def _limitations(self) -> Iterator[str]:
         yield CLASSIFIED
-        source = "files" if self.anatomy.from_files else self.model.manifest.stages.segmenter
+        source = "files" if self.anatomy.from_files else self.anatomy.segmenter
         if source != self.model.trained.masks:
             yield OTHER_MASKS.format(trained=_SOURCES[self.model.trained.masks], now=_SOURCES[source])
 

@@ -15,6 +15,7 @@ from pipeline.model import Drafts
 from pipeline.retrieval import Query, Retrieval
 from pipeline.run import Pipeline, Stopwatch
 from pipeline.segmentation.anatomy import Anatomy
+from pipeline.segmentation.settings import SegmenterSettings
 from pipeline.terms import Condition, Region
 from pipeline.version import VERSION
 from training.cohorts.case import Broken, Case, Sample
@@ -72,11 +73,12 @@ class _NoKnowledge:
 def read_cohort(job: Job) -> tuple[list[Subject], list[Broken]]:
     """In the cohort's order, and then the cases that gave no reference to score against."""
     bundle, cases = job.bundle, job.cohort.cases
-    store = Store(job.cache / "readings", (VERSION, bundle.manifest, bundle.reader.fingerprint, job.mask_source))
+    sources = (VERSION, bundle.manifest, bundle.reader.fingerprint, job.mask_source, *bundle.segmenter.fingerprint)
+    store = Store(job.cache / "readings", sources)
     found: dict[str, _Kept | Broken | None] = {case.name: store.get(_Kept, case.fingerprint) for case in cases}
     waiting = [case for case in cases if found[case.name] is None]
     if job.workers:
-        source = (bundle.folder, job.vocabulary, bool(bundle.manifest.conditions))
+        source = (bundle.folder, job.vocabulary, bool(bundle.manifest.conditions), bundle.segmenting)
         work = partial(_read_in_a_worker, source, job.mask_source, store)
     else:
         work = partial(_read_case, bundle, job.mask_source, store)
@@ -123,13 +125,15 @@ def _read_scan(bundle: Bundle, masks: Masks, sample: Sample) -> _KeptReading:
     return _KeptReading(evidence=reading.evidence, drafts=reading.drafts, queries=queries)
 
 
-def _read_in_a_worker(source: tuple[Path, Path | None, bool], masks: Masks, store: Store, case: Case) -> _Kept:
+def _read_in_a_worker(
+    source: tuple[Path, Path | None, bool, SegmenterSettings], masks: Masks, store: Store, case: Case
+) -> _Kept:
     return _read_case(_bundle_of_this_process(*source), masks, store, case)
 
 
 @cache
-def _bundle_of_this_process(folder: Path, vocabulary: Path | None, measures: bool) -> Bundle:
-    bundle = load_bundle(str(folder.absolute()), vocabulary)
+def _bundle_of_this_process(folder: Path, vocabulary: Path | None, measures: bool, site: SegmenterSettings) -> Bundle:
+    bundle = load_bundle(str(folder.absolute()), vocabulary).with_segmenter(site)
     if bundle.manifest.model:
         import torch
 

@@ -77,6 +77,7 @@ class Results:
             "Scored as misses, for want of a draft": f"{len(self.main.failed):,}",
             "Left out, as they could not be read": f"{len(self.left_out):,}",
             "Masks": job.mask_source,
+            "Segmenter": job.bundle.name.segmenter,
             "Measurements": "on" if job.bundle.manifest.conditions else "off",
             "Knowledge base": f"the {job.knowledge}'s, with {self.knowledge_reports:,} reports",
             "Retrieval": f"{setup.retrieval.mode}, top {setup.retrieval.top_k}",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pipeline.manifest import Manifest
+from pipeline.segmentation.settings import TITLES
 from pipeline.terms import Condition, Region
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ def model_card(manifest: Manifest, outcome: "Outcome") -> str:
         f"| Calibrated on | {len(outcome.calibration)} scans of other patients |",
         f"| Left out as broken | {len(outcome.broken)} cases |",
         "| Labels | Read from the reports by MonteRET's rules |",
-        f"| Masks | {'The mask files of the cohort' if recipe.masks == 'files' else 'The classical segmenter'} |",
+        f"| Masks | From {TITLES.get(recipe.masks, 'the mask files of the cohort')} |",
         f"| Encoder | {'RadFM, frozen' if recipe.pretrained else 'Trained by the classifier stage'} |",
         f"| Language model | {recipe.design.language.model}, which is loaded separately, under its own licence |",
         f"| Alignment | {'Yes' if recipe.align else 'No'} |",

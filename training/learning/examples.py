@@ -11,8 +11,9 @@ from pipeline.errors import IneligibleError
 from pipeline.neural.design import Preprocessing
 from pipeline.neural.preprocessing import Prepared, prepare
 from pipeline.reading.reader import Reader
-from pipeline.segmentation.anatomy import Anatomy
-from pipeline.segmentation.classical import ClassicalSegmenter
+from pipeline.segmentation.anatomy import Anatomy, Segmenter
+from pipeline.segmentation.opening import open_segmenter
+from pipeline.segmentation.settings import SegmenterSettings
 from pipeline.terms import Condition, Region
 from pipeline.version import VERSION
 from pipeline.writing.attributes import AttributeEmbedder
@@ -22,6 +23,7 @@ from training.recipe import Recipe
 from training.workers import each_case
 
 _NOTES = TypeAdapter(tuple[dict[Region, str], list[Region]])
+_DEFAULT = SegmenterSettings()
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,31 +40,38 @@ class Example:
         return Prepared(**self.file.tensors())
 
 
-def prepared_file(case: Case, recipe: Recipe, cache: Path) -> Cached:
-    field = recipe.design.preprocessing
-    return Cached.under(cache / "scans", VERSION, case.fingerprint, recipe.masks, field.spacing_mm, field.field_mm)
+def prepared_file(case: Case, recipe: Recipe, cache: Path, site: SegmenterSettings = _DEFAULT) -> Cached:
+    field, segmenter = recipe.design.preprocessing, _segmenter(recipe, site)
+    masks = (recipe.masks, *(segmenter.fingerprint if segmenter else ()))
+    return Cached.under(cache / "scans", VERSION, case.fingerprint, *masks, field.spacing_mm, field.field_mm)
 
 
-def prepare_cases(cases: Sequence[Case], recipe: Recipe, cache: Path, workers: int) -> Iterator[Broken | None]:
+def prepare_cases(
+    cases: Sequence[Case], recipe: Recipe, cache: Path, workers: int, site: SegmenterSettings = _DEFAULT
+) -> Iterator[Broken | None]:
     """Yields once for each case."""
-    waiting = [case for case in cases if not prepared_file(case, recipe, cache).exists()]
+    waiting = [case for case in cases if not prepared_file(case, recipe, cache, site).exists()]
     yield from [None] * (len(cases) - len(waiting))
-    for _, outcome in each_case(partial(_prepare, recipe=recipe, cache=cache), waiting, workers):
+    for _, outcome in each_case(partial(_prepare, recipe=recipe, cache=cache, site=site), waiting, workers):
         yield outcome
 
 
-def _prepare(case: Case, recipe: Recipe, cache: Path) -> None:
-    report, scan = _read(case, recipe.design.preprocessing, from_files=recipe.masks == "files")
+def _segmenter(recipe: Recipe, site: SegmenterSettings) -> Segmenter | None:
+    return None if recipe.masks == "files" else open_segmenter(site.asked_for(recipe.masks, by="the recipe"))
+
+
+def _prepare(case: Case, recipe: Recipe, cache: Path, site: SegmenterSettings = _DEFAULT) -> None:
+    report, scan = _read(case, recipe.design.preprocessing, _segmenter(recipe, site))
     tensors = {"hu": scan.hu, "masks": scan.masks, "boxes": scan.boxes}
-    prepared_file(case, recipe, cache).write(tensors, (report, scan.regions))
+    prepared_file(case, recipe, cache, site).write(tensors, (report, scan.regions))
 
 
-def _read(case: Case, settings: Preprocessing, *, from_files: bool) -> tuple[Mapping[Region, str], Prepared]:
-    sample = case.read(masks=from_files)
+def _read(case: Case, settings: Preprocessing, segmenter: Segmenter | None) -> tuple[Mapping[Region, str], Prepared]:
+    sample = case.read(masks=segmenter is None)
     if not sample.report:
         raise IneligibleError("its report is empty")
     volume = sample.scan.volume
-    anatomy = Anatomy.of_files(sample.masks or {}, volume.grid) if from_files else ClassicalSegmenter().segment(volume)
+    anatomy = segmenter.segment(volume) if segmenter else Anatomy.of_files(sample.masks or {}, volume.grid)
     return sample.report, prepare(volume, anatomy.regions, anatomy.grid, settings)
 
 

@@ -83,7 +83,7 @@ def _manifest(outcome: Outcome, files: Mapping[str, str]) -> Manifest:
         simulated=outcome.cohort.simulated,
         conditions=read_manifest(locate("starter")).conditions,
         stages=Stages(
-            segmenter="classical",
+            segmenter="classical" if recipe.masks == "files" else recipe.masks,
             generator="neural",
             embedder="alignment" if recipe.align else "attributes",
             refiner="agents" if recipe.retrieves else "rules",

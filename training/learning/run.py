@@ -1,7 +1,7 @@
 """From a recipe and a cohort to a bundle, a step a line."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from pipeline.neural.language import load_language_model
 from pipeline.neural.network import Network
 from pipeline.neural.radfm import load_radfm
 from pipeline.reading.reader import Reader
+from pipeline.segmentation.settings import SegmenterSettings
 from training.cohorts.case import Broken, Cohort
 from training.learning.aligning import Aligning, WarmAligning
 from training.learning.cache import Cached, key_of
@@ -44,6 +45,8 @@ class Job:
     until: Stage = Stage.GENERATOR
     workers: int = 0
     checkpoint_every_s: float = 120
+    segmenter: SegmenterSettings = field(default_factory=SegmenterSettings)
+    """How the site runs the one that the recipe names."""
 
 
 def train(job: Job) -> Path | None:
@@ -88,7 +91,8 @@ def new_network(recipe: Recipe, device: torch.device) -> Network:
 
 def _examples(job: Job, accelerator: Accelerator, display: Display) -> tuple[list[Example], list[Broken]]:
     mine = job.cohort.cases[accelerator.process_index :: accelerator.num_processes]
-    outcomes = display.track("prepare", prepare_cases(mine, job.recipe, job.cache, job.workers), len(mine))
+    preparing = prepare_cases(mine, job.recipe, job.cache, job.workers, job.segmenter)
+    outcomes = display.track("prepare", preparing, len(mine))
     broken: list[Broken] = [*job.cohort.broken, *gather_object([outcome for outcome in outcomes if outcome])]
     for case in broken[:BROKEN_SHOWN]:
         display.say(f"Left out {case.name}: {case.reason}")
@@ -96,7 +100,7 @@ def _examples(job: Job, accelerator: Accelerator, display: Display) -> tuple[lis
         (listing := job.out / "left-out.txt").write_text("".join(f"{case.name}: {case.reason}\n" for case in broken))
         if len(broken) > BROKEN_SHOWN:
             display.say(f"{listing} lists all {len(broken)} cases that were left out")
-    files = ((case, prepared_file(case, job.recipe, job.cache)) for case in job.cohort.cases)
+    files = ((case, prepared_file(case, job.recipe, job.cache, job.segmenter)) for case in job.cohort.cases)
     examples = [example_of(case, file, job.reader) for case, file in files if file.exists()]
     if len({example.patient_id for example in examples}) < 2:
         raise UsageError("the cohort has fewer than two patients with a scan that can be used")

@@ -1,29 +1,16 @@
-"""A source of learned masks as a segmenter, and the checks that its masks belong to this scan."""
+"""A source of learned masks as a segmenter."""
 
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-import numpy as np
-
-from pipeline.errors import MonteretError
 from pipeline.segmentation import morphology as shape
-from pipeline.segmentation.aerated import GASEOUS_HU
 from pipeline.segmentation.anatomy import Anatomy
-from pipeline.segmentation.chest import Chest, find_chest
+from pipeline.segmentation.chest import find_chest
+from pipeline.segmentation.learned.fit import find_misfits, require_fit
 from pipeline.segmentation.regions import outline_regions
 from pipeline.segmentation.settings import TITLES, SegmenterName
-from pipeline.segmentation.structures import LUNGS, Structure, Structures
-from pipeline.segmentation.tissue import BONE_HU, HAZY_HU
-from pipeline.terms import Region, Side
-from pipeline.volume import Grid, Mask, Volume
-
-LEAST_COVERED_SHARE = 0.5
-"""Of the better of the two lungs, since disease may have misled the network on the other."""
-MOST_CROSSED_SHARE = 0.1
-MOST_LUNG_IN_WALL_ML = 20
-MOST_HEART_IN_LUNG_SHARE = 0.1
-EDGE_MM = 4
-"""A mask that was made at 3 mm may stand out this far and still be right."""
+from pipeline.segmentation.structures import Structure, Structures
+from pipeline.volume import Grid, Volume
 
 
 class Source(Protocol):
@@ -47,47 +34,9 @@ class LearnedSegmenter:
         """The landmarks come first, so that no network is run on a series that is no chest."""
         chest = find_chest(volume)
         learned = dict(self.source.outline(volume, chest.grid))
-        _require_fit(chest, learned, TITLES[self.name])
+        require_fit(chest, learned, TITLES[self.name])
         if Structure.HEART in learned:
             # A label for each chamber leaves gaps between them, and a stray speck would widen the heart.
             learned[Structure.HEART] = shape.largest(shape.closed(learned[Structure.HEART], 6))
         anatomy = outline_regions(chest, learned)
-        return replace(anatomy, segmenter=self.name, doubts={**anatomy.doubts, **_misfits(chest, learned)})
-
-
-def _require_fit(chest: Chest, learned: Structures, title: str) -> None:
-    """If the lungs are empty, mirrored or elsewhere, then no mask of this run can be believed."""
-    if missing := [side for side, lung in LUNGS.items() if lung not in learned]:
-        raise MonteretError(f"{title} gave no mask whose name says {missing[0]} lung")
-    covered = max(_share(_lung_tissue(chest, side), learned[lung]) for side, lung in LUNGS.items())
-    if covered < LEAST_COVERED_SHARE:
-        raise MonteretError(
-            f"the masks of {title} are empty, mirrored or misplaced: neither lung's covers over {covered:.0%} of it"
-        )
-
-
-def _misfits(chest: Chest, learned: Structures) -> dict[Region, str]:
-    doubts = {}
-    if Structure.HEART in learned and _share(learned[Structure.HEART], chest.lungs) > MOST_HEART_IN_LUNG_SHARE:
-        doubts[Region.HEART] = "the outline of the heart lies partly in the lung"
-    thorax = Region.LUNG, Region.PLEURA, Region.HEART, Region.MEDIASTINUM
-    left, right = (learned[lung] for lung in (Structure.LEFT_LUNG, Structure.RIGHT_LUNG))
-    # Next to air, a mixture of lung and tissue measures like fat.
-    wall = ~chest.body | (((chest.hu > BONE_HU) | chest.fat) & ~shape.dilated(chest.hu < HAZY_HU, EDGE_MM))
-    # Enhanced vessels and calcified lesions are as dense as ribs, but have lung round them.
-    wall &= ~shape.closed(chest.lungs, 24, in_slice=True)
-    if shape.millilitres(shape.eroded(left | right, EDGE_MM) & wall) > MOST_LUNG_IN_WALL_ML:
-        doubts |= dict.fromkeys(thorax, "the outline of the lungs strays into the chest wall")
-    crossed = _share(_lung_tissue(chest, Side.LEFT), right), _share(_lung_tissue(chest, Side.RIGHT), left)
-    if max(crossed) > MOST_CROSSED_SHARE:
-        doubts |= dict.fromkeys(thorax, "the left lung could not be told from the right")
-    return doubts
-
-
-def _lung_tissue(chest: Chest, side: Side) -> Mask:
-    """Without pleural air and bullae, which a network rightly leaves out."""
-    return chest.aerated[side] & (chest.hu > GASEOUS_HU)
-
-
-def _share(whole: Mask, within: Mask) -> float:
-    return int(np.count_nonzero(whole & within)) / max(int(np.count_nonzero(whole)), 1)
+        return replace(anatomy, segmenter=self.name, doubts={**anatomy.doubts, **find_misfits(chest, learned)})
