@@ -48,6 +48,7 @@ def main() -> None:
         commands = {
             "monteret report, making its database": (report, 1),
             "monteret report": (report, arguments.runs),
+            "monteret report --out, with its evidence": ([*report, "--out", f"{scratch}/out"], arguments.runs),
             "dicom2nifti, conversion only": (
                 [sys.executable, "-c", CONVERT, arguments.study, f"{scratch}/volume.nii"],
                 arguments.runs,

@@ -12,7 +12,7 @@ from PIL import Image
 from pipeline.analysis import Analysis
 from pipeline.identity import StudyIdentity
 from pipeline.pictures.key_images import MOST_KEY_IMAGES, key_image, key_slices
-from pipeline.pictures.survey import LEGEND, survey
+from pipeline.pictures.survey import survey
 from pipeline.report import Report
 
 _TEMPLATE = Path(__file__).with_suffix(".html")
@@ -28,7 +28,9 @@ def report_page(analysis: Analysis, identity: StudyIdentity | None) -> str:
         study="".join(f"<div><dt>{name}<dd>{escape(value)}</div>" for name, value in _study(analysis, identity)),
         draft="\n".join(_paragraphs(report)),
         findings="\n".join(_findings(analysis)),
-        survey=_figure(survey(analysis.scan.volume, analysis.anatomy, report.notice), LEGEND),
+        survey=_figure(
+            survey(analysis.scan.volume, analysis.anatomy, report.notice), "Three levels, from the head down"
+        ),
     )
 
 

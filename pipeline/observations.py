@@ -16,6 +16,7 @@ _FIGURES = {
     "depth_mm": "depth {}",
     "share_percent": "{} of the lung",
     "cardiothoracic_ratio": "cardiothoracic ratio {}",
+    "agatston_score": "estimated Agatston score {}",
 }
 
 
@@ -54,7 +55,9 @@ class Observation:
     def figures(self) -> str:
         """Rounded as in the draft."""
         figures = self._fact.figures if self._fact else {}
-        return ", ".join(_FIGURES.get(key, "{}").format(value) for key, value in figures.items())
+        return ", ".join(
+            _FIGURES.get(key, "{}").format(value) for key, value in figures.items() if key != "image_number"
+        )
 
     @property
     def _fact(self) -> Fact | None:

@@ -72,7 +72,7 @@ class SeriesNote(Value):
 class Section(Value):
     """One paragraph of the draft."""
 
-    kind: Literal["notice", "region", "limits"]
+    kind: Literal["notice", "alert", "region", "limits"]
     text: str
     """A single line, with its heading: "Pleura: ..."."""
     region: Region | None = None

@@ -15,7 +15,7 @@ PANEL_PX = 384
 LUNG_SHARES_BELOW = (0.9, 0.55, 0.2)
 """The levels shown, by how much of the lungs lies below each."""
 _SHOWN = (Region.LUNG, Region.HEART, Region.TRACHEA_BRONCHI)
-LEGEND = "As outlined for the measurements: lungs in blue, heart in purple, airways in green"
+_LEGEND = "As outlined for the measurements: lungs in blue, heart in purple, airways in green"
 _WIDE = Window(-200, 1600)
 
 
@@ -26,4 +26,4 @@ def survey(volume: Volume, anatomy: Anatomy, notice: str) -> Image.Image:
     for level in np.searchsorted(below, np.multiply(LUNG_SHARES_BELOW, below[-1])):
         view = whole_view(layer_at(volume.grid, anatomy.grid.position_lps_mm((level, 0, 0))), PANEL_PX)
         panels.append(panel(render(volume, view, _WIDE, outlines), view, "", sides=True))
-    return sheet(panels, [LEGEND], [notice])
+    return sheet(panels, [_LEGEND], [notice])

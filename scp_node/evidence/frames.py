@@ -1,6 +1,7 @@
 """The frames of a binary segmentation, of which a chest has thousands."""
 
 from collections.abc import Iterable, Sequence
+from io import BytesIO
 
 import numpy as np
 from pydicom.dataset import Dataset
@@ -16,7 +17,7 @@ class Frames:
         """`slices` holds the functional groups that all frames on each slice share."""
         self._slices = slices
         self._places: list[tuple[int, int]] = []
-        self._packed = bytearray()
+        self._packed = BytesIO()
         self._spare_bits = np.zeros(0, dtype=bool)
 
     def add(self, segment_number: int, masks: Iterable[Mask]) -> bool:
@@ -45,14 +46,14 @@ class Frames:
         document.SharedFunctionalGroupsSequence[0].pop("SegmentIdentificationSequence", None)
         document.PerFrameFunctionalGroupsSequence = groups
         document.NumberOfFrames = len(groups)
-        self._packed += np.packbits(self._spare_bits, bitorder="little").tobytes()
-        self._packed += bytes(len(self._packed) % 2)
-        document.PixelData = bytes(self._packed)
-        self._packed.clear()
+        self._packed.write(np.packbits(self._spare_bits, bitorder="little").tobytes())
+        self._packed.write(bytes(self._packed.tell() % 2))
+        self._packed.seek(0)
+        document.add_new("PixelData", "OB", self._packed)  # pydicom streams a buffer, and would copy bytes twice.
 
     def _pack(self, mask: Mask) -> None:
         """A frame starts at the bit after the last one's, which need not begin a byte (PS3.5 8.1.1)."""
         bits = np.concatenate([self._spare_bits, mask.ravel()]) if self._spare_bits.size else mask.ravel()
         whole = len(bits) - len(bits) % 8
-        self._packed += np.packbits(bits[:whole], bitorder="little").tobytes()
+        self._packed.write(np.packbits(bits[:whole], bitorder="little").tobytes())
         self._spare_bits = bits[whole:]

@@ -17,7 +17,8 @@ from scp_node.sr_source import patient_and_study
 
 def item(**values: Any) -> Dataset:
     dataset = Dataset()
-    dataset.update(values)
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
     return dataset
 
 

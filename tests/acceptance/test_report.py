@@ -12,6 +12,7 @@ from pydicom import dcmread
 
 import monteret
 from pipeline.terms import Condition, Region
+from tests.support.lesion import marks
 from tests.support.node import COMMAND
 from tests.support.peers import wait_for
 from training.simulation.case import demo_case
@@ -45,6 +46,17 @@ def test_every_file_is_written_and_the_nifti_gives_the_same_findings(site, study
     assert np.allclose(lung.affine, volume.affine)
     assert (lung.dataobj[voxel], volume.dataobj[voxel] > -200) == (1, True)
 
+    [image] = [each for each in map(dcmread, study.iterdir()) if each.InstanceNumber == nodule["image_number"]]
+    assert (image.SOPInstanceUID, nodule["state"]) == (nodule["image_uid"], "present")
+    assert "outline" not in nodule
+    evidence = {path.stem: dcmread(path) for path in (out / "evidence").iterdir()}
+    assert sorted(evidence) == ["key-image-01", "key-image-02", "measurements", "segmentation"]
+    marked = marks(evidence["segmentation"], report["findings"].index(nodule) + 1)[image.SOPInstanceUID, None]
+    assert np.median(image.pixel_array[marked] + image.RescaleIntercept) > -200
+    area_mm2 = marked.sum() * np.prod(image.PixelSpacing)
+    assert 2 * np.sqrt(area_mm2 / np.pi) == pytest.approx(nodule["measurements"]["diameter_mm"], rel=0.15)
+    assert (out / "report.html").read_text().count("<img") == 3
+
     again = monteret.draft_report(out / "volume.nii.gz", config=site.folder / "monteret.toml")
     assert [(each.condition, each.side) for each in again.findings] == [
         (each["condition"], each["side"]) for each in report["findings"]
@@ -72,7 +84,9 @@ def test_another_knowledge_base_changes_the_wording_and_no_fact(site, study):
 
 def test_a_skip_has_its_own_exit_code_and_leaves_no_earlier_draft_behind(site, ct):
     (out := site.folder / "out").mkdir()
-    (out / "report.dcm").write_text("another patient's")
+    (out / "evidence").mkdir()
+    for name in ("report.dcm", "report.html", "evidence/key-image-07.dcm", "evidence/segmentation.dcm"):
+        (out / name).write_text("another patient's")
     result = site.run("report", ct / "head-tilted", "--out", out)
 
     report = json.loads((out / "report.json").read_text())

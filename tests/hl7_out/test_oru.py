@@ -14,6 +14,7 @@ from hl7_out.oru import build_oru, hold_reason, new_control_id
 from hl7_out.settings import RisSettings
 from pipeline.dicom_text import one_line
 from pipeline.errors import UsageError
+from pipeline.evidence import Finding
 from pipeline.identity import Procedure, StudyIdentity, read_header
 from pipeline.report import Section
 from tests.support.data import CHEST_PATIENTS
@@ -182,3 +183,22 @@ def test_no_text_forges_a_field_or_a_segment(name, identifier, line):
     assert message["PID.5"] == one_line(name)
     assert {message[field] for field in ["PID.3", "PID.3.1.4", "OBR.18", "OBX1.5"]} == {one_line(identifier)}
     assert report_lines(message) == [one_line(line)] * 2
+
+
+def test_coded_findings_follow_the_draft_and_change_nothing_before_them():
+    measurements = {"diameter_mm": 12.5, "attenuation_hu": -30, "volume_ml": 100}
+    update = {"measurements": measurements, "state": "uncertain", "image_number": 43, "image_uid": "2.25|9"}
+    report = sample_report()
+    report = report.model_copy(update={"findings": (Finding(**report.findings[0].model_dump() | update),)})
+    plain, coded = build(report=report), build(report=report, send_coded_findings=True)
+    assert coded.removeprefix(plain).decode().splitlines() == [
+        "OBX|3|CE|27925004^Nodule^SCT|1|373068000^Undetermined^SCT||||||R",
+        "OBX|4|CE|363698007^Finding Site^SCT|1|39607008^Lung^SCT||||||R",
+        "OBX|5|CE|272741003^Laterality^SCT|1|7771000^Left^SCT||||||R",
+        "OBX|6|NM|81827009^Diameter^SCT|1|12.5|mm^mm^UCUM|||||R",
+        "OBX|7|NM|112031^Attenuation Coefficient^DCM|1|-30|[hnsf'U]^Hounsfield unit^UCUM|||||R",
+        "OBX|8|NM|118565006^Volume^SCT|1|100|ml^ml^UCUM|||||R",
+        "OBX|9|NM|IMAGE-NUMBER^Image number^99MONTERET|1|43||||||R",
+        "OBX|10|ST|IMAGE-UID^SOP Instance UID of the image^99MONTERET|1|2.25\\F\\9||||||R",
+    ]
+    assert parse_message(coded.decode(), validation_level=VALIDATION_LEVEL.STRICT).validate()

@@ -12,6 +12,7 @@ from pipeline.dicom_text import without_warnings
 from pipeline.errors import RefusedError, UnavailableError
 from scp_node.pacs import send_to_pacs
 from scp_node.pacs_settings import PacsSettings
+from scp_node.schema import MessageKind
 from scp_node.sr import build_sr
 from tests.support.headers import write_header
 from tests.support.peers import free_port
@@ -37,8 +38,8 @@ def payload(folder):
 @pytest.fixture(scope="module")
 def send(folder, payload):
     with scripted_pacs(folder) as port:
-        yield lambda order, caller="MONTERET", **changes: send_to_pacs(
-            payload, settings(port=port, ae_title=order, **changes), caller
+        yield lambda order, caller="MONTERET", kind=MessageKind.REPORT, **changes: send_to_pacs(
+            payload, settings(port=port, ae_title=order, **changes), caller, kind
         )
 
 
@@ -70,6 +71,11 @@ def test_failures_are_retried_or_refused_without_quoting_the_pacs(send, caplog, 
 def test_a_pacs_without_the_class_is_a_refusal_that_names_the_setting(send):
     with pytest.raises(RefusedError, match="does not take Basic Text SR Storage: set its sr_class"):
         send("IMAGES_ONLY")
+
+
+def test_a_pacs_without_the_class_of_some_evidence_names_its_switch(send):
+    with pytest.raises(RefusedError, match="turn off its send_segmentation"):
+        send("IMAGES_ONLY", kind=MessageKind.SEGMENTATION)
 
 
 def test_a_rejected_association_is_retried_with_its_reason(send):

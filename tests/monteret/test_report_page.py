@@ -1,0 +1,60 @@
+from base64 import b64decode
+from dataclasses import replace
+from html.parser import HTMLParser
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from monteret import reporting
+from monteret.report_page import report_page
+from monteret.settings import Settings
+from pipeline.identity import StudyIdentity
+from pipeline.pictures import colours
+from pipeline.report import Section
+from tests.support.lesion import analysis_of, series_with_ball, with_report
+
+MARKUP = '"><script src="x.js"></script>$draft &amp;'
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+@pytest.fixture(scope="module")
+def analysis(tmp_path_factory):
+    return analysis_of(tmp_path_factory.mktemp("series"), series_with_ball())
+
+
+def test_text_stays_text_and_nothing_is_fetched(analysis):
+    sections = (Section(kind="notice", text=MARKUP), Section(kind="limits", text=f"{MARKUP}: {MARKUP}"))
+    page = Page(report_page(with_report(analysis, sections=sections), StudyIdentity(patient_name=MARKUP)))
+    assert (page.text.count(MARKUP), "script" in page.tags) == (4, False)
+    assert [link.partition(",")[0] for link in page.links] == ["data:image/png;base64"] * 2
+
+
+def test_a_volume_with_no_dicom_gets_a_page_with_the_draft_and_its_finding(analysis, tmp_path):
+    assert reporting.write_outputs(replace(analysis, series=None), tmp_path, Settings(), masks=False) == []
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["report.html", "report.json"]
+    page = Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+    assert all(line in page.text for line in analysis.report.text.splitlines())
+    picture = np.asarray(Image.open(BytesIO(b64decode(page.links[0].partition(",")[2]))))
+    assert (picture == colours.FINDING).all(axis=-1).any()
+
+
+def test_evidence_that_cannot_be_built_is_named_and_the_draft_is_written(analysis, tmp_path):
+    missing = reporting.write_outputs(replace(analysis, anatomy=None), tmp_path, Settings(), masks=False)
+    assert [line.partition(":")[0] for line in missing] == ["no segmentation", "no report.html"]
+    written = sorted(path.name for path in tmp_path.rglob("*.*"))
+    assert written == ["key-image-01.dcm", "measurements.dcm", "report.dcm", "report.hl7", "report.json"]
