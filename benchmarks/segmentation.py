@@ -1,12 +1,14 @@
 """The classical segmenter against published contours, drawn disease and simulated patients, beside a plain threshold.
 
-python -m benchmarks.segmentation [--ct FOLDER] [--only real|altered|simulated] [--patients N]
+python -m benchmarks.segmentation [--ct FOLDER] [--only real|altered|simulated] [--patients N] [--config FILE]
+
+With --config, the segmenter that those settings choose is scored on the real series too.
 """
 
 import argparse
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from time import process_time
 from typing import TypeVar
 
 import nibabel
@@ -16,11 +18,12 @@ from skimage.segmentation import clear_border
 
 from benchmarks.alterations import ALTERATIONS, Subject
 from benchmarks.report import CT
-from pipeline.errors import IneligibleError
+from monteret.settings import load_settings
+from pipeline.errors import IneligibleError, MonteretError
 from pipeline.scan.choice import rank_series
 from pipeline.scan.loading import load_series
 from pipeline.scan.sources import open_source
-from pipeline.segmentation.anatomy import Anatomy, Part
+from pipeline.segmentation.anatomy import Anatomy, Part, Segmenter
 from pipeline.segmentation.classical import ClassicalSegmenter
 from pipeline.segmentation.resampling import mask_on
 from pipeline.terms import Condition, Coverage, Region
@@ -91,30 +94,33 @@ def heading(*cells: str) -> None:
 
 
 def timed(work: Callable[[Volume], T], volume: Volume) -> tuple[T, str]:
-    start = process_time()
-    return work(volume), f"{process_time() - start:.1f}"
+    """In CPU seconds, with those of any program that it runs."""
+    start = sum(os.times()[:4])
+    return work(volume), f"{sum(os.times()[:4]) - start:.1f}"
 
 
-def real(ct: Path) -> None:
-    heading("Series", "Left lung, ml", "Right lung, ml", "Fluid, ml", "In doubt", "CPU s", "Threshold, CPU s")
+def real(ct: Path, segmenters: Mapping[str, Segmenter]) -> None:
+    heading("Series", "By", "Left lung, ml", "Right lung, ml", "Fluid, ml", "In doubt", "CPU s", "Threshold, CPU s")
     scores = []
     for study in sorted(folder.parent for folder in ct.glob("*/dicom")):
         volume = load(study)
-        try:
-            anatomy, seconds = timed(segment, volume)
-        except IneligibleError as error:
-            row(study.name, f"refused: {error}")
-            continue
         baseline, baseline_seconds = timed(thresholded_lungs, volume)
-        lungs_ml = (round(anatomy.parts[p].sum() * anatomy.grid.voxel_ml) for p in (Part.LEFT_LUNG, Part.RIGHT_LUNG))
-        row(study.name, *lungs_ml, round(fluid_ml(anatomy)), ", ".join(anatomy.doubts), seconds, baseline_seconds)
-        for region, contour in contours(study).items():
-            mask = mask_on(anatomy.regions[region], anatomy.grid, volume.grid)
-            threshold = dice(baseline, contour) if region is Region.LUNG else ""
-            centred = centred_share(mask, contour, volume.grid) if region is Region.ESOPHAGUS else ""
-            scores.append((study.name, region, dice(mask, contour), threshold, centred))
-    heading("Series", "Contour", "Dice", "Threshold's Dice", f"Slices centred within {NEAR_MM} mm")
-    for score in scores:
+        for name, segmenter in segmenters.items():
+            try:
+                anatomy, seconds = timed(segmenter.segment, volume)
+            except MonteretError as error:
+                row(study.name, name, f"{'refused' if isinstance(error, IneligibleError) else 'failed'}: {error}")
+                continue
+            lungs = (anatomy.parts[part] for part in (Part.LEFT_LUNG, Part.RIGHT_LUNG))
+            volumes_ml = (*(round(lung.sum() * anatomy.grid.voxel_ml) for lung in lungs), round(fluid_ml(anatomy)))
+            row(study.name, name, *volumes_ml, ", ".join(anatomy.doubts), seconds, baseline_seconds)
+            for region, contour in contours(study).items():
+                mask = mask_on(anatomy.regions[region], anatomy.grid, volume.grid)
+                threshold = dice(baseline, contour) if region is Region.LUNG else ""
+                centred = centred_share(mask, contour, volume.grid) if region is Region.ESOPHAGUS else ""
+                scores.append((study.name, region, name, dice(mask, contour), threshold, centred))
+    heading("Series", "Contour", "By", "Dice", "Threshold's Dice", f"Slices centred within {NEAR_MM} mm")
+    for score in sorted(scores):
         row(*score)
 
 
@@ -160,11 +166,20 @@ def main() -> None:
     parser.add_argument("--ct", type=Path, default=CT, help="a folder of studies, each with a dicom folder")
     parser.add_argument("--only", choices=["real", "altered", "simulated"])
     parser.add_argument("--patients", type=int, default=12, help="how many to simulate")
+    parser.add_argument("--config", type=Path, help="a monteret.toml that chooses a learned segmenter")
     arguments = parser.parse_args()
     if arguments.only != "simulated" and not arguments.ct.is_dir():
         parser.error(f"no studies at {arguments.ct}: give --ct, or set MONTERET_TEST_DATA")
+    segmenters: dict[str, Segmenter] = {"classical": ClassicalSegmenter()}
+    if arguments.config:
+        try:
+            settings = load_settings(arguments.config)
+            bundle = settings.model.load().with_segmenter(settings.segmenter)
+        except MonteretError as error:
+            parser.error(str(error))
+        segmenters[bundle.name.segmenter] = bundle.segmenter
     if arguments.only in (None, "real"):
-        real(arguments.ct)
+        real(arguments.ct, segmenters)
     if arguments.only in (None, "altered"):
         altered(arguments.ct)
     if arguments.only in (None, "simulated"):

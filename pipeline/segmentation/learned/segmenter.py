@@ -10,7 +10,9 @@ from pipeline.segmentation.learned.fit import find_misfits, require_fit
 from pipeline.segmentation.regions import outline_regions
 from pipeline.segmentation.settings import TITLES, SegmenterName
 from pipeline.segmentation.structures import Structure, Structures
-from pipeline.volume import Grid, Volume
+from pipeline.volume import Grid, Mask, Volume
+
+GROOVE_MM = 16
 
 
 class Source(Protocol):
@@ -36,7 +38,11 @@ class LearnedSegmenter:
         learned = dict(self.source.outline(volume, chest.grid))
         require_fit(chest, learned, TITLES[self.name])
         if Structure.HEART in learned:
-            # A label for each chamber leaves gaps between them, and a stray speck would widen the heart.
-            learned[Structure.HEART] = shape.largest(shape.closed(learned[Structure.HEART], 6))
+            learned[Structure.HEART] = _whole_heart(learned[Structure.HEART])
         anatomy = outline_regions(chest, learned)
         return replace(anatomy, segmenter=self.name, doubts={**anatomy.doubts, **find_misfits(chest, learned)})
+
+
+def _whole_heart(chambers: Mask) -> Mask:
+    """Without stray specks, which would widen it, and with the grooves in which the coronary arteries run."""
+    return shape.closed(shape.largest(shape.closed(chambers, 4)), GROOVE_MM)

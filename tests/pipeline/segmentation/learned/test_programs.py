@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+from benchmarks.segmentation import dice
+from pipeline.errors import DamagedInputError, MonteretError
+from pipeline.scan.nifti import write_nifti
+from pipeline.segmentation.opening import open_segmenter
+from pipeline.segmentation.resampling import cropped, mask_on, regrid
+from pipeline.segmentation.settings import SegmenterSettings
+from pipeline.segmentation.structures import Structure
+from tests.support.segmenters import HEART_HU, LEFT_HU, RIGHT_HU, command
+
+LEVELS = {Structure.LEFT_LUNG: LEFT_HU, Structure.RIGHT_LUNG: RIGHT_HU, Structure.HEART: HEART_HU}
+
+
+def outline(volume, kind, words):
+    """The structures, and the lowest Dice of the three that were drawn."""
+    grid = cropped(regrid(volume.grid, (2, 2, 2)), (slice(2, None), slice(5, None), slice(0, -4)))
+    found = open_segmenter(SegmenterSettings(kind=kind, command=words)).source.outline(volume, grid)
+    return found, min(dice(found[each], mask_on(volume.hu == hu, volume.grid, grid)) for each, hu in LEVELS.items())
+
+
+def test_totalsegmentator_is_read_by_its_label_table_and_sends_no_statistics(lopsided, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOTALSEG_HOME_DIR", str(tmp_path))
+    monkeypatch.delenv("TOTALSEG_WEIGHTS_PATH", raising=False)
+    found, agreement = outline(lopsided, "totalsegmentator", command("totalsegmentator", f"--tell={tmp_path}/told"))
+    assert agreement == 1
+    assert set(found) == {*LEVELS, Structure.THYROID}
+    assert not found[Structure.THYROID].any()
+    told = json.loads((tmp_path / "told").read_text())
+    assert (told["send_usage_stats"], told["weights"]) == (False, str(tmp_path / "nnunet" / "results"))
+
+
+def test_sats_cropped_masks_with_identity_affines_land_on_the_scan(lopsided):
+    found, agreement = outline(lopsided, "sat", command("sat"))
+    # The stand-in leaves out the edge voxels that resampling has mixed.
+    assert agreement > 0.85
+    assert set(found) == set(Structure)
+
+
+def test_a_sites_masks_are_placed_by_their_affines(lopsided):
+    found, agreement = outline(lopsided, "command", command("own", "{scan}", "{masks}"))
+    assert agreement > 0.9
+    assert set(found) == set(LEVELS)
+
+
+@pytest.mark.parametrize(
+    ("kind", "script", "cause"),
+    [
+        ("totalsegmentator", "true", "TotalSegmentator wrote no usable masks: labels.nii.gz is missing"),
+        ("command", "head -c 400 {scan} > {masks}/heart.nii.gz", r"masks/heart\.nii\.gz cannot be read whole"),
+        ("sat", 'mkdir -p $3/chest/seg_scan; cp OTHER "$3/chest/seg_scan/left lung.nii.gz"', "has the shape"),
+    ],
+)
+def test_unusable_masks_are_blamed_on_the_program_and_not_the_series(lopsided, tmp_path, kind, script, cause):
+    write_nifti(other := tmp_path / "other.nii.gz", lopsided.hu > 0, lopsided.grid)
+    with pytest.raises(MonteretError, match=cause) as caught:
+        outline(lopsided, kind, ("sh", "-c", script.replace("OTHER", str(other))))
+    assert not isinstance(caught.value, DamagedInputError)

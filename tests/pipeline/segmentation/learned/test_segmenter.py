@@ -1,0 +1,95 @@
+"""A simulated patient, whose true masks stand for a network's."""
+
+import numpy as np
+import pytest
+
+from benchmarks.segmentation import dice
+from pipeline.bundle import load_bundle
+from pipeline.errors import IneligibleError, MonteretError
+from pipeline.scan.nifti import write_nifti
+from pipeline.segmentation import morphology as shape
+from pipeline.segmentation.chest import find_chest
+from pipeline.segmentation.learned.fit import find_misfits, require_fit
+from pipeline.segmentation.lungs import airless_part
+from pipeline.segmentation.opening import open_segmenter
+from pipeline.segmentation.resampling import mask_on
+from pipeline.segmentation.settings import SegmenterSettings
+from pipeline.segmentation.structures import Structure
+from pipeline.terms import Condition, Region, Side
+from pipeline.volume import Volume
+from training.simulation.case import simulate
+
+LEFT, RIGHT, HEART = Structure.LEFT_LUNG, Structure.RIGHT_LUNG, Structure.HEART
+
+
+@pytest.fixture(scope="module")
+def case():
+    return simulate(1, {Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION}, spacing_mm=(3, 2, 2))
+
+
+@pytest.fixture(scope="module")
+def chest(case):
+    return find_chest(case.scan.volume)
+
+
+@pytest.fixture(scope="module")
+def truth(case, chest):
+    lungs, heart = (mask_on(case.masks[each], case.scan.volume.grid, chest.grid) for each in ("lung", "heart"))
+    on_left = chest.spine.leftward_mm() > 0
+    return {LEFT: lungs & on_left, RIGHT: lungs & ~on_left, HEART: heart}
+
+
+def test_starter_measures_on_masks_that_leave_out_the_lesion_and_the_pleura(case, chest, truth, tmp_path):
+    for structure, mask in truth.items():
+        write_nifti(tmp_path / f"{structure}.nii", mask if structure is HEART else mask & (chest.hu < -500), chest.grid)
+    words = ("sh", "-c", f"test -s {{scan}} && cp {tmp_path}/*.nii {{masks}}")
+    bundle = load_bundle("starter").with_segmenter(SegmenterSettings(kind="command", command=words))
+    anatomy = bundle.segmenter.segment(case.scan.volume)
+    assert not anatomy.doubts
+    assert all(mask.any() for mask in anatomy.regions.values())
+    assert dice(anatomy.regions[Region.HEART], truth[HEART]) > 0.98
+
+    evidence = bundle.measure(case.scan, anatomy)
+    drawn, found = ({(each.condition, each.side) for each in side.findings} for side in (case, evidence))
+    assert drawn <= found
+    assert "The regions were outlined with the site's own segmenter." in evidence.limitations
+    assert bundle.name.segmenter == "command"
+
+
+def test_a_learned_lung_adds_what_is_thick_and_not_a_rim(chest):
+    lung = chest.aerated[Side.LEFT]
+    assert not airless_part(chest, Side.LEFT, shape.dilated(lung, 2)).any()
+    below = np.roll(lung, -shape.voxels(30), axis=0) & (chest.above_mm(chest.middle_z) < 0) & ~lung
+    assert dice(airless_part(chest, Side.LEFT, lung | below), below) > 0.7
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda masks: {LEFT: masks[RIGHT], RIGHT: masks[LEFT]}, "empty, mirrored or misplaced"),
+        (lambda masks: {each: mask[..., ::-1] for each, mask in masks.items()}, "empty, mirrored or misplaced"),
+        (lambda masks: {each: mask & False for each, mask in masks.items()}, "empty, mirrored or misplaced"),
+        (lambda masks: {LEFT: masks[LEFT]}, "no mask whose name says right lung"),
+    ],
+)
+def test_masks_that_do_not_fit_the_scan_are_a_failure(chest, truth, spoil, cause):
+    with pytest.raises(MonteretError, match=cause):
+        require_fit(chest, spoil(truth), "the tool")
+
+
+@pytest.mark.parametrize(
+    ("spoil", "region", "doubt"),
+    [
+        (lambda masks: {LEFT: np.roll(masks[LEFT], 15, axis=2)}, Region.LUNG, "strays into the chest wall"),
+        (lambda masks: {LEFT: masks[LEFT] | masks[RIGHT]}, Region.LUNG, "could not be told from the right"),
+        (lambda masks: {HEART: np.roll(masks[HEART], 20, axis=2)}, Region.HEART, "lies partly in the lung"),
+    ],
+)
+def test_one_stray_mask_is_a_doubt(chest, truth, spoil, region, doubt):
+    assert doubt in find_misfits(chest, truth | spoil(truth))[region]
+
+
+def test_no_program_is_run_on_a_series_that_is_no_chest(lopsided):
+    segmenter = open_segmenter(SegmenterSettings(kind="totalsegmentator", command=("false",)))
+    with pytest.raises(IneligibleError):
+        segmenter.segment(Volume(np.maximum(lopsided.hu, 0), lopsided.grid))
