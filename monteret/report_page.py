@@ -52,7 +52,7 @@ def _paragraphs(report: Report) -> Iterator[str]:
     for section in report.sections:
         if section.kind != "notice":
             heading, colon, text = section.text.partition(":")
-            yield f"<p><b>{escape(heading)}{colon}</b>{escape(text)}</p>"
+            yield f'<p class="{section.kind}"><b>{escape(heading)}{colon}</b>{escape(text)}</p>'
 
 
 def _findings(analysis: Analysis) -> Iterator[str]:

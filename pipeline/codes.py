@@ -89,11 +89,13 @@ _QUANTITIES = {
     "depth_mm": Concept("131197000", "SCT", "Depth"),
     "volume_ml": Concept("118565006", "SCT", "Volume"),
     "attenuation_hu": Concept("112031", "DCM", "Attenuation Coefficient"),
+    "agatston_score": Concept("450360000", "SCT", "Coronary artery calcium score"),
     "share_percent": Concept("LUNG-SHARE", OURS, "Share of the lung"),
     "cardiothoracic_ratio": Concept("CTR", OURS, "Cardiothoracic ratio"),
 }
 _UNITS = {
     "mm": Concept("mm", "UCUM", "mm"),
+    "mm3": Concept("mm3", "UCUM", "mm3"),
     "ml": Concept("ml", "UCUM", "ml"),
     "hu": Concept("[hnsf'U]", "UCUM", "Hounsfield unit"),
     "percent": Concept("%", "UCUM", "%"),

@@ -15,7 +15,7 @@ from pipeline.pictures.lettering import panel, sheet
 from pipeline.pictures.slices import BONE, LUNG, SOFT_TISSUE, layer_at, render, square_view, whole_view
 from pipeline.scan.headers import Slice
 from pipeline.scan.places import layer_of, nearest_slice
-from pipeline.terms import Region
+from pipeline.terms import Condition, Region
 from pipeline.volume import Grid, Mask, Volume
 
 PANEL_PX = 512
@@ -80,7 +80,8 @@ def key_slices(analysis: Analysis) -> list[KeySlice]:
 
 def key_image(key: KeySlice, notice: str) -> Image.Image:
     """The whole slice with the finding outlined, beside a close-up with nothing drawn over it."""
-    window = _WINDOWS.get(key.finding.region, SOFT_TISSUE)
+    is_metal = key.finding.condition is Condition.MEDICAL_MATERIAL
+    window = BONE if is_metal else _WINDOWS.get(key.finding.region, SOFT_TISSUE)
     whole, close = whole_view(key.layer, PANEL_PX), _close_up(key)
     outlined = render(key.volume, whole, window, [(key.outline, colours.FINDING)] if key.outline else [])
     left = panel(outlined, whole, f"W {window.width_hu}  C {window.centre_hu}", sides=True)
