@@ -30,9 +30,9 @@ def stop_group(group: int, reap: Callable[[], object] = lambda: None) -> None:
 def main(folder: str) -> None:
     # A service manager stops every process at once, and the scan must still be removed.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    *_, last = "", *sys.stdin.read().splitlines()
-    if last:
-        stop_group(int(last))
+    lines = sys.stdin.read().splitlines()
+    if lines and lines[-1]:
+        stop_group(int(lines[-1]))
     shutil.rmtree(folder, ignore_errors=True)
 
 
