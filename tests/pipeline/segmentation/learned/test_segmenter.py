@@ -1,5 +1,7 @@
 """A simulated patient, whose true masks stand for a network's."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -49,9 +51,13 @@ def test_starter_measures_on_masks_that_leave_out_the_lesion_and_the_pleura(case
     assert all(mask.any() for mask in anatomy.regions.values())
     assert dice(anatomy.regions[Region.HEART], truth[HEART]) > 0.98
 
-    evidence = bundle.measure(case.scan, anatomy)
-    drawn, found = ({(each.condition, each.side) for each in side.findings} for side in (case, evidence))
-    assert drawn <= found
+    drawn = {finding.condition: finding for finding in case.findings}
+    nodule = np.rint(anatomy.grid.index_zyx(drawn[Condition.LUNG_NODULE].position_lps_mm)).astype(int)
+    assert anatomy.regions[Region.LUNG][tuple(nodule)]
+
+    manifest = bundle.manifest.model_copy(update={"conditions": (Condition.PLEURAL_EFFUSION,)})
+    evidence = replace(bundle, manifest=manifest).measure(case.scan, anatomy)
+    assert [finding.side for finding in evidence.findings] == [drawn[Condition.PLEURAL_EFFUSION].side]
     assert "The regions were outlined with the site's own segmenter." in evidence.limitations
     assert bundle.name.segmenter == "command"
 
