@@ -29,7 +29,7 @@ from pipeline.segmentation.classical import ClassicalSegmenter
 from pipeline.segmentation.resampling import mask_on, regrid, volume_on
 from pipeline.terms import Condition, Region, Side, State
 from pipeline.volume import Scan
-from training.simulation.case import simulate
+from training.simulation.case import Case, simulate
 
 PATIENTS = ("lidc-0001", "lidc-0002", "4dlung-113", "petctdx-a0001", "lung1-002", "ricord-1a-001012")
 MOSTLY_CLEAR = PATIENTS[:4]
@@ -37,7 +37,7 @@ DIAMETERS_MM = (15, 10, 8, 6)
 NOISE_HU = 20
 SIMULATED_PATIENTS = 15
 SIMULATED_SPACING_MM = (2.5, 1.4, 1.4)
-_OTHER_SIDE = {Side.LEFT: Side.RIGHT, Side.RIGHT: Side.LEFT}
+OTHER_SIDE = {Side.LEFT: Side.RIGHT, Side.RIGHT: Side.LEFT}
 
 Row = Sequence[object]
 
@@ -130,7 +130,8 @@ def stability(patients: Sequence[Patient]) -> Iterator[Row]:
     for patient in patients:
         before = patient.reading
         mirrored, noisy = Reading.of(drawing.mirrored(before.scan)), Reading.of(drawing.noisy(before.scan, NOISE_HU))
-        yield patient.name, _changes(before, mirrored, _OTHER_SIDE.__getitem__), _changes(before, noisy, Side)
+        found = changes(before, mirrored, OTHER_SIDE.__getitem__), changes(before, noisy, Side)
+        yield patient.name, *("; ".join(each) or "nothing" for each in found)
 
 
 def nodules(patients: Sequence[Patient]) -> Iterator[Row]:
@@ -166,18 +167,22 @@ def drawn(patients: Sequence[Patient]) -> Iterator[Row]:
     yield from ((question, f"{sum(answers)} of {len(answers)}") for question, answers in tally.items())
 
 
-def simulated(_: Sequence[Patient]) -> Iterator[Row]:
+def simulated_readings() -> Iterator[tuple[Case, list[Condition], Reading]]:
     """Each patient has each measurable condition with a chance of one in three."""
-    states: dict[tuple[Condition, bool], list[State]] = defaultdict(list)
-    errors: dict[str, list[float]] = defaultdict(list)
     for seed in range(SIMULATED_PATIENTS):
         rng = np.random.default_rng(seed)
         conditions = [each for each in MEASURABLE if rng.random() < 1 / 3]
         case = simulate(seed, conditions, SIMULATED_SPACING_MM)
-        reading = Reading.of(case.scan)
+        yield case, conditions, Reading.of(case.scan)
+
+
+def simulated(_: Sequence[Patient]) -> Iterator[Row]:
+    states: dict[tuple[Condition, bool], list[State]] = defaultdict(list)
+    errors: dict[str, list[float]] = defaultdict(list)
+    for case, conditions, reading in simulated_readings():
         for condition, state in reading.states.items():
             states[condition, condition in conditions].append(state)
-        for name, error in _size_errors(case.findings, reading):
+        for name, error in size_errors(case.findings, reading):
             errors[name].append(error)
     yield "Condition", "With it: present, uncertain, absent, not assessed", "Without it: the same"
     for condition in MEASURABLE:
@@ -205,17 +210,17 @@ def _drawn_in_lung(patient: Patient) -> Iterator[tuple[str, bool]]:
 def _drawn_in_pleura(patient: Patient) -> Iterator[tuple[str, bool]]:
     scan, anatomy = patient.reading.scan, patient.reading.anatomy
     for air_mm, fluid_mm, air_side in ((8, 12, Side.LEFT), (20, 24, Side.RIGHT)):
-        fluid_side = _OTHER_SIDE[air_side]
+        fluid_side = OTHER_SIDE[air_side]
         with_air = drawing.with_pleural_air(scan, anatomy, air_side, air_mm)
         reading = Reading.of(drawing.with_fluid(with_air, anatomy, fluid_side, fluid_mm))
-        warned = any("pneumothorax" in each and air_side in each for each in reading.evidence.limitations)
+        warned = any("pneumothorax" in each and air_side in each for each in reading.evidence.alerts)
         yield f"Pleural air, {air_mm} mm: warned of on its side", warned
         yield f"Pleural air, {air_mm} mm: read as emphysema", bool(reading.found(Condition.EMPHYSEMA))
         yield f"Fluid, {fluid_mm} mm: found on its side", fluid_side in reading.sides(Condition.PLEURAL_EFFUSION)
         yield f"Fluid, {fluid_mm} mm: called absent", reading.states[Condition.PLEURAL_EFFUSION] is State.ABSENT
 
 
-def _size_errors(truth: Sequence[Finding], reading: Reading) -> Iterator[tuple[str, float]]:
+def size_errors(truth: Sequence[Finding], reading: Reading) -> Iterator[tuple[str, float]]:
     """A nodule is matched by its place. Other conditions are summed over a side."""
     totals: dict[tuple[Condition, Side | None, str], float] = defaultdict(float)
     for each in truth:
@@ -231,15 +236,14 @@ def _size_errors(truth: Sequence[Finding], reading: Reading) -> Iterator[tuple[s
             yield f"{condition.label} {key}", measured / value - 1
 
 
-def _changes(before: Reading, after: Reading, expected: Callable[[Side], Side]) -> str:
-    changes = [
+def changes(before: Reading, after: Reading, expected: Callable[[Side], Side]) -> list[str]:
+    return [
         f"{condition.label}: {state.value} to {after.states[condition].value}"
         if after.states[condition] is not state
         else f"{condition.label}: sides"
         for condition, state in before.states.items()
         if after.states[condition] is not state or set(map(expected, before.sides(condition))) != after.sides(condition)
     ]
-    return "; ".join(changes) or "nothing"
 
 
 def _described(finding: Finding) -> str:

@@ -14,6 +14,7 @@ from pipeline.bundles import shipped
 from pipeline.errors import UsageError
 from pipeline.segmentation.settings import SegmenterSettings
 from pipeline.toml_files import first_problem, read_toml
+from pipeline.terms import Condition
 from retrieval_db.settings import DatabaseSettings, RetrievalSettings
 from scp_node.pacs_settings import PacsSettings
 from scp_node.settings import DicomSettings, WorkerSettings
@@ -44,6 +45,9 @@ class ModelSettings(BaseModel):
     vocabulary: Annotated[AbsolutePath | None, BeforeValidator(lambda path: path or None)] = Field(
         None, description="A file that adds the site's own words to the report reader. Empty: none."
     )
+    measurements_off: tuple[Condition | Literal["pleural_air"], ...] = Field(
+        (), description='Conditions that are not to be measured, such as "emphysema", or "pleural_air".'
+    )
     allow_simulated: bool = Field(False, description="Lets the node serve a bundle that has seen only simulated scans.")
     profile: Literal["clinical", "paper"] = Field(
         "clinical",
@@ -53,7 +57,7 @@ class ModelSettings(BaseModel):
     def load(self) -> "Bundle":
         from pipeline.bundle import load_bundle
 
-        return load_bundle(self.bundle, self.vocabulary)
+        return load_bundle(self.bundle, self.vocabulary).without_measurements(self.measurements_off)
 
 
 class ConsoleSettings(BaseModel):

@@ -46,7 +46,7 @@ def assemble_report(bundle: Bundle, reading: Reading, writing: Writing, timings_
         regions={region: _region(region, reading, writing) for region in Region},
         conditions={condition: _condition(settled, condition) for condition in Condition},
         findings=tuple(_with_state(finding, settled) for finding in settled.findings),
-        warnings=(*filter(None, [bundle.caveat]), *settled.limitations),
+        warnings=(*filter(None, [bundle.caveat]), *settled.alerts, *settled.limitations),
         timings_s=timings_s,
     )
 

@@ -1,11 +1,12 @@
 """A bundle is a folder whose manifest names the implementation of each stage, and what it may assess."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pipeline.agents.settings import AgentSettings
+from pipeline.errors import UsageError
 from pipeline.evidence import Evidence
 from pipeline.hub import require_neural_extra
 from pipeline.manifest import Manifest, Trained, locate, read_manifest
@@ -18,7 +19,7 @@ from pipeline.retrieval import Indexer, Record
 from pipeline.segmentation.anatomy import Anatomy, Segmenter
 from pipeline.segmentation.opening import open_segmenter
 from pipeline.segmentation.settings import TITLES, SegmenterName, SegmenterSettings
-from pipeline.terms import Region
+from pipeline.terms import PLEURAL_AIR, Condition, Region
 from pipeline.volume import Scan
 from pipeline.writing.attributes import AttributeEmbedder
 from pipeline.writing.library import library_texts
@@ -61,13 +62,21 @@ class Bundle:
     def caveat(self) -> str | None:
         return SIMULATED if self.manifest.simulated else None
 
+    @property
+    def switched_off(self) -> tuple[str, ...]:
+        """All that it does not measure."""
+        conditions = (condition for condition in Condition if condition not in self.manifest.conditions)
+        return (*conditions, *(() if self.manifest.pleural_air else (PLEURAL_AIR,)))
+
     def measure(self, scan: Scan, anatomy: Anatomy) -> Evidence:
-        if not self.manifest.conditions:
+        manifest = self.manifest
+        if not (manifest.conditions or manifest.pleural_air):
             limitations = _naming_segmenter(scan, anatomy).limitations
             return Evidence(assessments=(), coverage=anatomy.coverage, limitations=limitations)
         # Mask files do not tell the left lung from the right, or fluid from pleura.
         anatomy = self.segmenter.segment(scan.volume) if anatomy.from_files else anatomy
-        return measure(_naming_segmenter(scan, anatomy), anatomy, self.manifest.thresholds, self.manifest.conditions)
+        scan = _naming_segmenter(scan, anatomy)
+        return measure(scan, anatomy, manifest.thresholds, manifest.conditions, pleural_air=manifest.pleural_air)
 
     def refine(
         self, settled: Evidence, drafts: Mapping[Region, str], retrieved: Mapping[Region, tuple[RetrievedText, ...]]
@@ -80,8 +89,13 @@ class Bundle:
             for region, text in texts.items()
         }
 
-    def without_measurements(self) -> Self:
-        return replace(self, manifest=self.manifest.model_copy(update={"conditions": ()}))
+    def without_measurements(self, names: Collection[str] = (*Condition, PLEURAL_AIR)) -> Self:
+        """A trained bundle's classifier still assesses those conditions."""
+        conditions = tuple(condition for condition in self.manifest.conditions if condition not in names)
+        if not (conditions or self.manifest.model):
+            raise UsageError(f"bundle {self.manifest.name} has no neural model, so it needs at least one measurement")
+        update = {"conditions": conditions, "pleural_air": self.manifest.pleural_air and PLEURAL_AIR not in names}
+        return replace(self, manifest=self.manifest.model_copy(update=update))
 
     def with_segmenter(self, settings: SegmenterSettings) -> Self:
         """Opens it, so that a wrong setting stops the start and not the first study."""

@@ -27,6 +27,8 @@ class Assessment(Value):
     """How far a negative reaches, to follow the condition's name: "of 6 mm or more"."""
     reason: str | None = None
     """Why the state is `uncertain` or `not_assessed`, as a clause: "the slices are thicker than 5 mm"."""
+    told_with: Condition | None = None
+    """The doubt is about a lesion of that condition, whose `remark` says it. One lesion gets one statement."""
 
 
 class Finding(Value):
@@ -42,6 +44,8 @@ class Finding(Value):
     extent: Extent | None = None
     state: State | None = None
     """Its own, since one lesion can be in doubt beside a sure one. None stands for its condition's."""
+    remark: str | None = None
+    """What else it may be, as a clause: "it may be a subsolid nodule"."""
     image_number: int | None = None
     """Of the nearest image, as a PACS shows it: the Instance Number, or the frame's number in a multi-frame image."""
     image_uid: str | None = None
@@ -60,6 +64,8 @@ class Evidence(Value):
     coverage: Mapping[Region, Coverage]
     limitations: tuple[str, ...] = ()
     """Whole sentences, which the draft repeats."""
+    alerts: tuple[str, ...] = ()
+    """Whole sentences on what is urgent and is none of the conditions. They head the draft."""
 
     def assessments_in(self, region: Region) -> tuple[Assessment, ...]:
         return tuple(each for each in self.assessments if each.region is region)

@@ -50,6 +50,8 @@ class Manifest(Table):
     """It has never seen a real scan."""
     conditions: tuple[Condition, ...]
     """Those that are measured."""
+    pleural_air: bool = True
+    """Whether it is looked for beside them."""
     stages: Stages
     thresholds: Thresholds = Thresholds()
     model: Trained | None = None

@@ -15,7 +15,8 @@ from pipeline.report import Report, SeriesNote
 from pipeline.retrieval import Retriever
 from pipeline.scan.choice import explain_preference, rank_series
 from pipeline.scan.loading import load_series
-from pipeline.scan.places import with_image
+from pipeline.scan.places import with_images
+from pipeline.scan.stacks import Stack
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.volume import Scan
 from pipeline.writing.grounding import ground
@@ -40,20 +41,21 @@ class Pipeline:
     bundle: Bundle
     retriever: Retriever
 
-    def analyse_scan(self, scan: Scan, timed: Stopwatch | None = None) -> Analysis:
+    def analyse_scan(self, scan: Scan, timed: Stopwatch | None = None, stack: Stack | None = None) -> Analysis:
         """Draft a report for one volume. Raises `IneligibleError` if it shows no chest."""
         timed = timed or Stopwatch()
         with timed("segment"):
             anatomy = self.bundle.segmenter.segment(scan.volume)
-        reading = self.read(scan, anatomy, timed)
+        reading = self.read(scan, anatomy, timed, stack)
         writing = self.write(reading, timed)
         report = assemble_report(self.bundle, reading, writing, timed.seconds)
         return Analysis(report, scan, anatomy, outlines=reading.outlines)
 
-    def read(self, scan: Scan, anatomy: Anatomy, timed: Stopwatch) -> Reading:
-        """All that needs the images."""
+    def read(self, scan: Scan, anatomy: Anatomy, timed: Stopwatch, stack: Stack | None = None) -> Reading:
+        """All that needs the images. With the stack that they came from, each finding has its image number."""
         with timed("measure"):
             measured, outlines = detach_outlines(self.bundle.measure(scan, anatomy))
+            measured = with_images(measured, stack) if stack else measured
         with timed("encode"):
             encoded = self.bundle.model.encode(scan, anatomy)
             evidence = encoded.assess(measured)
@@ -84,14 +86,13 @@ class Pipeline:
             try:
                 with timed("load"):
                     scan = load_series(series)
-                analysis = self.analyse_scan(_noting_damage(scan) if damage else scan, timed)
+                analysis = self.analyse_scan(_noting_damage(scan) if damage else scan, timed, series.stack)
             except (IneligibleError, DamagedInputError) as error:
                 notes.append(series.note(str(error)))
                 damage = damage or (error if isinstance(error, DamagedInputError) else None)
                 continue
             notes += [other.note(explain_preference(series, other)) for other in choice.candidates[rank + 1 :]]
-            findings = tuple(with_image(finding, series.stack) for finding in analysis.report.findings)
-            update = {"series_uid": series.uid, "findings": findings, "passed_over": (*notes, *choice.passed_over)}
+            update = {"series_uid": series.uid, "passed_over": (*notes, *choice.passed_over)}
             return replace(analysis, report=analysis.report.model_copy(update=update), series=series)
         if damage:
             raise damage

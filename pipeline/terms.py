@@ -51,6 +51,10 @@ class Condition(StrEnum):
         return self.value.replace("_", " ")
 
 
+PLEURAL_AIR = "pleural_air"
+"""The key of the one measurement that is none of the conditions."""
+
+
 class State(StrEnum):
     """What is known about a condition, from the strongest claim to the weakest."""
 

@@ -66,3 +66,4 @@ class Scan:
     kernel: str | None = None
     limitations: tuple[str, ...] = ()
     """Whole sentences, which the draft repeats."""
+    tube_kv: float | None = None

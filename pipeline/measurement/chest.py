@@ -5,12 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
+from pipeline.measurement.deposits import Deposit, Mediastinum
 from pipeline.measurement.haze import Spot
 from pipeline.measurement.lesions import Lesion, lesions_in
 from pipeline.measurement.lung import LUNG_PARTS, Lung
+from pipeline.measurement.metal import Metal, metal_in
 from pipeline.measurement.patches import Patches, patches_in
 from pipeline.measurement.pleural_air import pleural_air_in
-from pipeline.measurement.shapes import grown
+from pipeline.measurement.shapes import grown, shrunk
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.segmentation.anatomy import Anatomy, Part
 from pipeline.segmentation.resampling import mask_on
@@ -62,6 +64,30 @@ class Chest:
     @property
     def pleural_air_sides(self) -> tuple[Side, ...]:
         return tuple(side for side, air in self.pleural_air.items() if air.any())
+
+    @cached_property
+    def mediastinum(self) -> Mediastinum:
+        return Mediastinum.cut_out(self.scan.volume, self.anatomy)
+
+    @cached_property
+    def metal(self) -> Metal:
+        return metal_in(self.scan.volume, self.anatomy, self.thresholds.metal_hu, has_contrast=self.has_contrast)
+
+    @cached_property
+    def catheters(self) -> tuple[Deposit, ...]:
+        """A stream of contrast looks the same, so none is sought beside it."""
+        if self.has_contrast or not self.anatomy.regions[Region.HEART].any():
+            return ()
+        return tuple(filter(self.mediastinum.is_line, self.mediastinum.deposits))
+
+    @cached_property
+    def has_central_metal(self) -> bool:
+        central = shrunk(self.anatomy.regions[Region.HEART] | self.anatomy.regions[Region.MEDIASTINUM], 1)
+        return any((implant & central).any() for implant in self.metal.implants)
+
+    @property
+    def has_central_material(self) -> bool:
+        return self.has_central_metal or bool(self.catheters)
 
     @cached_property
     def view_cuts_lungs(self) -> bool:

@@ -21,6 +21,8 @@ BONE_HU = 200
 DISEASED_LUNG_HU = 150
 """How much denser than the rest the lung is where a blob is more likely a part of a patch."""
 AIR_BRONCHOGRAM_SHARE = 0.002
+BURIED_EXPOSURE = 0.4
+"""A mass with less of its surface against aerated lung may end in collapsed lung, which measures the same."""
 UNBROKEN_RADIUS_MM = 25
 """Open bronchi would break up so thick a piece of consolidation. Air beside it is in the lung that it compresses."""
 
@@ -54,6 +56,10 @@ class Lesion:
     @cached_property
     def position_lps_mm(self) -> tuple[float, float, float]:
         return self.grid.position_lps_mm(np.argwhere(self.mask).mean(axis=0))
+
+    @property
+    def may_be_airless_lung(self) -> bool:
+        return self.bulky and (not self.sure or self.exposure < BURIED_EXPOSURE)
 
     def covers(self, ball: Ball) -> bool:
         away_mm = np.linalg.norm(np.subtract(self.position_lps_mm, ball.position_lps_mm))

@@ -1,17 +1,19 @@
 """Run the measurements that were asked for, and gather their evidence."""
 
 import logging
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pipeline.evidence import Assessment, Evidence
+from pipeline.measurement.calcium import aortic_calcium, coronary_calcium
 from pipeline.measurement.chest import Chest
 from pipeline.measurement.effusion import effusion
 from pipeline.measurement.emphysema import emphysema
 from pipeline.measurement.heart_size import cardiomegaly
 from pipeline.measurement.lung import LUNG_PARTS
+from pipeline.measurement.material import medical_material
 from pipeline.measurement.nodules import nodules
 from pipeline.measurement.opacity import consolidation, ground_glass
 from pipeline.measurement.outcome import Outcome
@@ -26,7 +28,9 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class _Measurement:
     region: Region
+    """Where it is filed, unless its findings lie elsewhere."""
     run: Callable[[Chest], Outcome]
+    leans_on: tuple[Region, ...] = ()
 
 
 # In the order of their findings' importance.
@@ -37,39 +41,48 @@ _MEASUREMENTS = {
     Condition.LUNG_OPACITY: _Measurement(Region.LUNG, ground_glass),
     Condition.EMPHYSEMA: _Measurement(Region.LUNG, emphysema),
     Condition.CARDIOMEGALY: _Measurement(Region.HEART, cardiomegaly),
+    Condition.CORONARY_ARTERY_WALL_CALCIFICATION: _Measurement(Region.HEART, coronary_calcium),
+    Condition.ARTERIAL_WALL_CALCIFICATION: _Measurement(Region.MEDIASTINUM, aortic_calcium, (Region.HEART,)),
+    Condition.MEDICAL_MATERIAL: _Measurement(Region.MEDIASTINUM, medical_material),
 }
 MEASURABLE = tuple(condition for condition in Condition if condition in _MEASUREMENTS)
+AIR_ALERT = "Possible {side} pneumothorax: air lies against the chest wall. A large bulla looks the same."
+AIR_CHECK_FAILED = "The check for large air spaces against the chest wall failed."
 
 
-def measure(scan: Scan, anatomy: Anatomy, thresholds: Thresholds, conditions: Collection[Condition]) -> Evidence:
-    """Assesses those of `conditions` that are `MEASURABLE`."""
+def measure(
+    scan: Scan, anatomy: Anatomy, thresholds: Thresholds, conditions: Collection[Condition], *, pleural_air: bool = True
+) -> Evidence:
+    """Assesses those of `conditions` that are `MEASURABLE`, and looks for pleural air."""
     chest = Chest(scan, anatomy, thresholds)
     outcomes = {condition: _outcome(condition, chest) for condition in _MEASUREMENTS if condition in conditions}
-    air_sides, warnings = _pleural_air(chest)
-    limitations = [*warnings, *scan.limitations]
+    air_ml = _pleural_air_ml(chest) if pleural_air else {}
+    limitations = [*([AIR_CHECK_FAILED] if air_ml is None else []), *scan.limitations]
     limitations += [sentence for outcome in outcomes.values() for sentence in outcome.limitations]
     sure_first = sorted(outcomes.values(), key=lambda outcome: outcome.state is not State.PRESENT)
     return Evidence(
-        assessments=tuple(_assessment(condition, outcome) for condition, outcome in outcomes.items()),
+        assessments=tuple(each for pair in outcomes.items() for each in _assessments(*pair)),
         findings=tuple(finding for outcome in sure_first for finding in outcome.findings),
-        measurements=_figures(anatomy, outcomes, air_sides),
+        measurements=_figures(anatomy, outcomes, air_ml or {}),
         coverage=anatomy.coverage,
         limitations=tuple(dict.fromkeys(limitations)),
+        alerts=tuple(AIR_ALERT.format(side=side) for side in air_ml or ()),
     )
 
 
 def _outcome(condition: Condition, chest: Chest) -> Outcome:
     measurement = _MEASUREMENTS[condition]
     # Every measurement leans on the lungs' outline.
-    if reason := _obstacle(measurement.region, chest.anatomy) or _obstacle(Region.LUNG, chest.anatomy):
-        return Outcome(State.NOT_ASSESSED, reason=reason)
+    for region in (measurement.region, Region.LUNG, *measurement.leans_on):
+        if reason := _obstacle(region, chest.anatomy):
+            return Outcome(State.NOT_ASSESSED, reason=reason)
     try:
         outcome = measurement.run(chest)
     except Exception:
         log.exception("The measurement of %s failed", condition.label)
         limitation = f"The measurement of {condition.label} failed."
         return Outcome(State.NOT_ASSESSED, reason="its measurement failed", limitations=(limitation,))
-    if outcome.state is State.ABSENT and measurement.region is not Region.HEART:
+    if outcome.state is State.ABSENT and condition is not Condition.CARDIOMEGALY:
         return _within_view(outcome, chest)
     return outcome
 
@@ -93,41 +106,41 @@ def _within_view(negative: Outcome, chest: Chest) -> Outcome:
     return negative
 
 
-def _pleural_air(chest: Chest) -> tuple[tuple[Side, ...], list[str]]:
-    """Its sides and their warnings. A pneumothorax is urgent, so no setting or doubtful mask turns this off."""
+def _pleural_air_ml(chest: Chest) -> dict[Side, float] | None:
+    """On each side that has any, or None if the check failed. It is urgent, so no doubtful mask stops it."""
     try:
-        sides = chest.pleural_air_sides
+        lungs = (lung for lung in chest.lungs if lung.side in chest.pleural_air_sides)
+        return {lung.side: round(lung.volume_ml(chest.pleural_air[lung.side])) for lung in lungs}
     except Exception:
         log.exception("The check for pleural air failed")
-        return (), ["The check for large air spaces against the chest wall failed."]
-    return sides, [
-        f"A large air space lies against the {side} chest wall; it may be a pneumothorax or a bulla, "
-        "and needs prompt review."
-        for side in sides
-    ]
+        return None
 
 
-def _assessment(condition: Condition, outcome: Outcome) -> Assessment:
-    return Assessment(
-        region=_MEASUREMENTS[condition].region,
-        condition=condition,
-        state=outcome.state,
-        probability=outcome.probability,
-        reach=outcome.reach,
-        reason=outcome.reason,
-    )
+def _assessments(condition: Condition, outcome: Outcome) -> Iterator[Assessment]:
+    for region in dict.fromkeys(finding.region for finding in outcome.findings) or [_MEASUREMENTS[condition].region]:
+        yield Assessment(
+            region=region,
+            condition=condition,
+            state=outcome.state,
+            probability=outcome.probability,
+            reach=outcome.reach,
+            reason=outcome.reason,
+            told_with=outcome.told_with,
+        )
 
 
 def _figures(
-    anatomy: Anatomy, outcomes: Mapping[Condition, Outcome], air_sides: Collection[Side]
+    anatomy: Anatomy, outcomes: Mapping[Condition, Outcome], air_ml: Mapping[Side, float]
 ) -> dict[Region, dict[str, float]]:
     figures: dict[Region, dict[str, float]] = {}
     if anatomy.coverage[Region.LUNG] is Coverage.FULL and Region.LUNG not in anatomy.doubts:
         figures[Region.LUNG] = {
             f"{side}_volume_ml": round(np.count_nonzero(anatomy.parts[part]) * anatomy.grid.voxel_ml)
             for side, part in LUNG_PARTS.items()
-            if side not in air_sides
+            if side not in air_ml
         }
+    if air_ml:
+        figures[Region.PLEURA] = {f"{side}_air_ml": volume_ml for side, volume_ml in air_ml.items()}
     for condition, outcome in outcomes.items():
         if outcome.figures:
             figures.setdefault(_MEASUREMENTS[condition].region, {}).update(outcome.figures)

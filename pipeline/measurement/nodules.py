@@ -13,6 +13,7 @@ REACH_MM = 10
 REACH_SLICES = 3
 """Ours. A nodule that spans fewer slices merges with the vessels beside it."""
 MASS_DOUBT = "it may be consolidation or collapse"
+SUBSOLID = "the rounded lesion may be a subsolid nodule"
 NODULE_DOUBT = "it may be a vessel, a scar or a small patch"
 
 
@@ -24,15 +25,15 @@ def nodules(chest: Chest) -> Outcome:
     probability = score(found[0][0].axes.diameter_mm if found else 0, least_mm - 0.5)
     sizeable = [(lesion, lung) for lesion, lung in found if lesion.axes.diameter_mm >= least_mm - 0.5]
     if any(lesion.sure for lesion, _ in sizeable):
-        # A condition has one state, so doubt about a single lesion goes into the limits. A mass is never left to them.
+        # Most small doubtful densities are vessels, so beside a sure nodule they are only named under the limits.
         findings = tuple(_finding(lesion, lung) for lesion, lung in sizeable if lesion.sure or lesion.bulky)
-        doubts = tuple(_doubt(lesion, lung) for lesion, lung in sizeable if not lesion.sure)
+        doubts = tuple(_doubt(lesion, lung) for lesion, lung in sizeable if not (lesion.sure or lesion.bulky))
         return Outcome(State.PRESENT, probability, findings=findings, limitations=doubts)
     if sizeable:
         reason = MASS_DOUBT if sizeable[0][0].bulky else NODULE_DOUBT
         return Outcome(State.UNCERTAIN, 0.5, reason=reason, findings=tuple(_finding(*each) for each in sizeable))
     if chest.spots:
-        return Outcome(State.UNCERTAIN, 0.5, reason="the rounded lesion may be a subsolid nodule")
+        return Outcome(State.UNCERTAIN, 0.5, reason=SUBSOLID, told_with=Condition.LUNG_OPACITY)
     reach_mm = max(least_mm, REACH_MM, REACH_SLICES * chest.slice_mm)
     airless = any(each.consolidation.any() for each in chest.patches) or any(
         chest.anatomy.parts[part].any() for part in FLUID_PARTS.values()
@@ -54,14 +55,19 @@ def _finding(lesion: Lesion, lung: Lung) -> Finding:
         },
         zone=lung.zone_at(lesion.position_lps_mm),
         state=State.PRESENT if lesion.sure else State.UNCERTAIN,
+        remark=_remark(lesion),
         outline=Outline.of(lesion.mask, lesion.grid),
     )
+
+
+def _remark(lesion: Lesion) -> str | None:
+    if not lesion.may_be_airless_lung:
+        return None
+    return "part of it may be airless lung" if lesion.sure else MASS_DOUBT
 
 
 def _doubt(lesion: Lesion, lung: Lung) -> str:
     zone = lung.zone_at(lesion.position_lps_mm)
     place = f"the {zone} zone of the {lung.side} lung" if zone else f"the {lung.side} lung"
     size = f"{int(lesion.axes.figures['diameter_mm'] + 0.5)} mm"
-    if lesion.bulky:
-        return f"The lesion of {size} in {place} is in doubt: {MASS_DOUBT}."
     return f"A further density of {size} in {place} needs review: {NODULE_DOUBT}."

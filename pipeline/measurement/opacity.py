@@ -16,8 +16,6 @@ from pipeline.volume import Mask
 GROUND_GLASS_ML = (8, 30)
 """In one lung: from the first it is uncertain, and from the second present."""
 CONSOLIDATION_ML = (4, 10)
-BURIED_EXPOSURE = 0.4
-"""A mass with less of its surface against aerated lung may end in collapsed lung, which measures the same."""
 REACH = "larger than 3 cm"
 
 
@@ -40,11 +38,12 @@ def consolidation(chest: Chest) -> Outcome:
     doubt = "a small patch may be a scar, collapse or a tumour"
     outcome = _judge(Condition.CONSOLIDATION, "consolidated", masks, CONSOLIDATION_ML, doubt)
     masses = [lesion for found in chest.lesions.values() for lesion in found if lesion.bulky]
-    if outcome.state is State.ABSENT and any(not each.sure or each.exposure < BURIED_EXPOSURE for each in masses):
+    if outcome.state is State.ABSENT and any(each.may_be_airless_lung for each in masses):
         return Outcome(
             State.UNCERTAIN,
             0.5,
             reason="the dense lesion may be partly or wholly airless lung",
+            told_with=Condition.LUNG_NODULE,
             figures=outcome.figures,
         )
     if outcome.state is State.ABSENT and masses:
@@ -104,5 +103,6 @@ def _spot(lung: Lung, spot: Spot) -> Finding:
         position_lps_mm=spot.position_lps_mm,
         measurements=spot.axes.figures,
         zone=lung.zone_at(spot.position_lps_mm),
+        remark="it is faint, and may be a subsolid nodule" if spot.faint else "it may be a subsolid nodule",
         outline=spot.outline,
     )

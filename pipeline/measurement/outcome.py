@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from pipeline.evidence import Finding
-from pipeline.terms import Extent, State
+from pipeline.terms import Condition, Extent, State
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Outcome:
     probability: float | None = None
     reach: str | None = None
     reason: str | None = None
+    told_with: Condition | None = None
     findings: tuple[Finding, ...] = ()
     """An `OutlinedFinding` is drawn on its key image and goes into the segmentation. A plain one is only pointed at."""
     figures: Mapping[str, float] = field(default_factory=dict)

@@ -35,10 +35,24 @@ class Thresholds(BaseModel):
     cardiothoracic_ratio: float = Field(default=0.60, gt=0, lt=1)
     """Chae 2023: the best CT cut-off for severe systolic dysfunction."""
 
+    coronary_calcium_score: float = Field(default=10, gt=0)
+    """Rumberger 1999: an Agatston score up to 10 is minimal. On an ungated scan, motion and noise give as much."""
+    moderate_coronary_calcium_score: float = Field(default=100, gt=0)
+    """CAC-DRS (Hecht 2018)."""
+    severe_coronary_calcium_score: float = Field(default=300, gt=0)
+    """CAC-DRS."""
+    aortic_calcium_mm3: float = Field(default=100, gt=0)
+    """Ours: a plaque of about 10 x 5 x 2 mm, at Agatston's 130 HU."""
+    metal_hu: float = Field(default=2500, ge=1500)
+    """Ours, after the usual threshold of metal artefact reduction. Bone stays below it."""
+
     @model_validator(mode="after")
     def _grades_are_in_order(self) -> Self:
         if not self.effusion_depth_mm <= self.moderate_effusion_depth_mm <= self.large_effusion_depth_mm:
             raise ValueError("the effusion depths must rise from effusion_depth_mm to large_effusion_depth_mm")
         if self.borderline_cardiothoracic_ratio > self.cardiothoracic_ratio:
             raise ValueError("borderline_cardiothoracic_ratio must not exceed cardiothoracic_ratio")
+        moderate = self.moderate_coronary_calcium_score
+        if not self.coronary_calcium_score <= moderate <= self.severe_coronary_calcium_score:
+            raise ValueError("the calcium scores must rise from coronary_calcium_score to the severe one")
         return self

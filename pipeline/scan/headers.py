@@ -33,6 +33,7 @@ FUNCTIONAL_GROUPS = (
     "RespiratorySynchronizationSequence",
     "CTImageFrameTypeSequence",
     "CTReconstructionSequence",
+    "CTXRayDetailsSequence",
 )
 # Any of these can tell one pass through the patient from another.
 PHASE_KEYWORDS = (
@@ -73,6 +74,7 @@ class Slice:
     phase: tuple[float, ...]
     time: str
     kernel: str
+    tube_kv: float | None
     derived: bool
     lossy: bool
     labelled_localizer: bool
@@ -233,6 +235,7 @@ def _slice(path: Path, index: int, frame: Dataset) -> Slice | str:
         phase=tuple(number(frame, keyword) or 0 for keyword in PHASE_KEYWORDS),
         time=text(frame, "FrameAcquisitionDateTime") or text(frame, "AcquisitionTime") or text(frame, "ContentTime"),
         kernel=text(frame, "ConvolutionKernel"),
+        tube_kv=number(frame, "KVP"),
         derived="DERIVED" in image_type,
         lossy=text(frame, "LossyImageCompression") == "01" or syntax in LOSSY_PLUGINS,
         labelled_localizer=labelled_localizer,

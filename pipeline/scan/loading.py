@@ -42,7 +42,8 @@ def load_series(series: Series) -> Scan:
         limitations.append(LOSSY)
     if PROJECTION_WORD.search(series.description):
         limitations.append(PROJECTION)
-    return Scan(Volume(hu, layout.grid), stack.thickness_mm, stack.kernel or None, tuple(limitations))
+    tube_kv = stack.slices[len(stack.slices) // 2].tube_kv
+    return Scan(Volume(hu, layout.grid), stack.thickness_mm, stack.kernel or None, tuple(limitations), tube_kv)
 
 
 def _layout(stack: Stack) -> Layout:

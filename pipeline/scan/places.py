@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pipeline.evidence import Finding
+from pipeline.evidence import Evidence, Finding
 from pipeline.scan.headers import Slice
 from pipeline.scan.planes import Vector
 from pipeline.scan.stacks import Stack
@@ -20,6 +20,10 @@ def layer_of(image: Slice, grid: Grid) -> Grid:
     affine = grid.affine_lps.copy()
     affine[:3, 3] = image.corner_lps_mm
     return Grid((1, *image.plane.shape), affine)
+
+
+def with_images(evidence: Evidence, stack: Stack) -> Evidence:
+    return evidence.model_copy(update={"findings": tuple(with_image(each, stack) for each in evidence.findings)})
 
 
 def with_image(finding: Finding, stack: Stack) -> Finding:

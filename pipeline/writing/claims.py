@@ -61,6 +61,8 @@ MEASURE_WORDS = {
     "volume_ml": frozenset({"volume"}),
     "share_percent": frozenset({"lung volume", "that lung"}),
     "cardiothoracic_ratio": frozenset({"cardiothoracic ratio", "cardiothoracic index"}),
+    "agatston_score": frozenset({"estimated agatston score"}),
+    "image_number": frozenset({"image"}),
 }
 SAME = {"left-sided": "left", "right-sided": "right", "mid": "middle"}
 SAME |= dict.fromkeys(["both", "either", "bilaterally"], "bilateral")

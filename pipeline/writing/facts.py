@@ -26,7 +26,7 @@ class Fact:
     """As they are written, by measurement key. The first is the size, which the text must give."""
     finding: Finding | None = None
     reason: str | None = None
-    """Why it is uncertain. Of several lesions of one condition, the first gives it."""
+    """A lesion's own remark, or else why its condition is uncertain, which the first of several gives."""
     parts: tuple["Fact", ...] = ()
     """The facts that this one sums up, if it stands for several."""
 
@@ -36,7 +36,9 @@ class Fact:
 
     @property
     def state(self) -> State:
-        return self.assessment.state
+        """A lesion may be in doubt beside a sure one, but is never surer than its condition."""
+        in_doubt = self.finding and self.finding.state is State.UNCERTAIN
+        return State.UNCERTAIN if in_doubt else self.assessment.state
 
     @property
     def reach(self) -> str:
@@ -147,19 +149,20 @@ def facts_of(evidence: Evidence, region: Region) -> list[Fact]:
     """Present, then uncertain, then absent. Lesions keep their order of importance."""
     assessments = assessed(evidence, region)
     facts = [
-        Fact(assessment, _figures(finding.condition, finding.measurements), finding)
+        Fact(assessment, _figures(finding.condition, finding.measurements) | _image(finding), finding, finding.remark)
         for finding in evidence.findings_in(region)
         if (assessment := assessments.get(finding.condition)) and assessment.state is not State.ABSENT
     ]
     covered = {fact.condition for fact in facts}
+    remarked = {fact.condition for fact in facts if fact.reason}
     ratio = {
         key: value for key, value in evidence.measurements.get(region, {}).items() if key == "cardiothoracic_ratio"
     }
     for condition, assessment in assessments.items():
-        if condition not in covered:
+        if condition not in covered and assessment.told_with not in remarked:
             facts.append(Fact(assessment, _figures(condition, ratio if condition is Condition.CARDIOMEGALY else {})))
-    firsts = {fact.condition: fact for fact in reversed(facts) if fact.state is State.UNCERTAIN}.values()
-    facts = [replace(fact, reason=fact.assessment.reason) if fact in firsts else fact for fact in facts]
+    firsts = {fact.condition: fact for fact in reversed(facts) if fact.assessment.state is State.UNCERTAIN}.values()
+    facts = [replace(fact, reason=fact.reason or fact.assessment.reason) if fact in firsts else fact for fact in facts]
     return sorted(facts, key=lambda fact: list(State).index(fact.state))
 
 
@@ -201,7 +204,15 @@ def _figures(condition: Condition, measured: Mapping[str, float]) -> dict[str, s
         figures["volume_ml"] = f"{_amount(measured['volume_ml'], 10)} mL"
     if "cardiothoracic_ratio" in measured:
         figures["cardiothoracic_ratio"] = f"{measured['cardiothoracic_ratio']:.2f}"
+    if "agatston_score" in measured:
+        figures["agatston_score"] = _amount(measured["agatston_score"], 1)
     return figures
+
+
+def _image(finding: Finding) -> dict[str, str]:
+    """A diffuse process lies on no one image."""
+    is_focal = "diameter_mm" in finding.measurements or finding.condition is Condition.MEDICAL_MATERIAL
+    return {"image_number": str(finding.image_number)} if is_focal and (finding.image_number or 0) > 0 else {}
 
 
 def _amount(value: float, whole_from: float) -> str:

@@ -111,6 +111,8 @@ def brackets(fact: Fact, after: str = "", said: str | None = None) -> str:
         "depth_mm": "{} deep",
         "volume_ml": "about {}",
         "cardiothoracic_ratio": "{}" if "cardiothoracic" in after else "cardiothoracic ratio {}",
+        "agatston_score": "estimated Agatston score {}",
+        "image_number": "image {}",
     }
     parts = [templates.get(key, "{}").format(figure) for key, figure in fact.figures.items() if key != said]
     return f"({', '.join(parts)})" if parts else ""
@@ -177,6 +179,8 @@ def _heart(frame: Frame, fact: Fact) -> str:
 
 
 def _usual_place(fact: Fact) -> Place:
+    if fact.condition is Condition.MEDICAL_MATERIAL:
+        return Place.SIDE
     return Place.LUNG if fact.condition in IN_THE_LUNGS else Place.BEFORE
 
 

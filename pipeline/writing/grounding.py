@@ -23,7 +23,7 @@ SENTENCE_END = re.compile(r"(?<=\.)\s+(?![a-z])")
 DETAILS = "[szgfpmwk]*+"
 DENIED = "[szgfpmw]*+CR?(?:(?:kCR?)*k?ow*CR?)*"
 BUILDS = {
-    State.PRESENT: re.compile(f"{DETAILS}E?{DETAILS}C(?:(?:kw*C)*k?jw*C)?{DETAILS}V?{DETAILS}(?:jw{DETAILS})?"),
+    State.PRESENT: re.compile(f"{DETAILS}E?{DETAILS}C(?:(?:kw*C)*k?jw*C)?{DETAILS}V?{DETAILS}(?:jw{DETAILS})?B?w*"),
     State.UNCERTAIN: re.compile(f"{DETAILS}E?{DETAILS}(?:H{DETAILS}C{DETAILS}V?|C{DETAILS}HV?){DETAILS}B?w*"),
     State.ABSENT: re.compile(f"(?:{DETAILS}j?(?:N{DENIED}{DETAILS}V?|{DENIED}{DETAILS}D))+{DETAILS}"),
 }
@@ -102,9 +102,13 @@ class _Review:
             return []
         tokens = tokens_of(sentence, self._quotes)
         named = list(dict.fromkeys(CONDITIONS[name] for name in texts_of(tokens, Kind.NAME)))
-        if faults := list(_faults_of_build(tokens, named, {fact.condition: fact.state for fact in self.facts})):
+        # Where one lesion is sure and another in doubt, the hedge tells which is meant.
+        is_hedged = bool(texts_of(tokens, Kind.HEDGE))
+        likeliest_last = sorted(self.facts, key=lambda fact: (fact.state is State.UNCERTAIN) == is_hedged)
+        states = {fact.condition: fact.state for fact in likeliest_last}
+        if faults := list(_faults_of_build(tokens, named, states)):
             return faults
-        chosen, faults = self._match(tokens, named)
+        chosen, faults = self._match(tokens, {condition: states[condition] for condition in named})
         if faults:
             return faults
         if not reads_as(self._reader, sentence, chosen):
@@ -113,14 +117,14 @@ class _Review:
         self._waiting -= {part for fact in chosen for part in fact.parts or [fact]}
         return []
 
-    def _match(self, tokens: Sequence[Token], named: Sequence[Condition]) -> tuple[list[Fact], list[str]]:
+    def _match(self, tokens: Sequence[Token], named: Mapping[Condition, State]) -> tuple[list[Fact], list[str]]:
         """For each condition, the unsaid fact that the sentence fits best, and where it does not fit."""
         chosen, faults = [], []
-        for condition in named:
+        for condition, state in named.items():
             found = {
                 fact: list(misfits(tokens, fact, in_view=self._in_view))
                 for fact in [*self.facts, *self._summed_up]
-                if fact.condition is condition and self._is_unsaid(fact)
+                if fact.condition is condition and fact.state is state and self._is_unsaid(fact)
             }
             if not found:
                 return [], [f"speaks of {condition.label} once too often"]

@@ -57,7 +57,8 @@ def _both_sides(facts: Sequence[Fact]) -> Fact | None:
 
 
 def _further_nodules(facts: Sequence[Fact]) -> Fact | None:
-    rest = [fact for fact in facts[NODULES_TOLD_SINGLY:] if fact.length and fact.side and not fact.is_mass]
+    plain = (fact for fact in facts[NODULES_TOLD_SINGLY:] if fact.state is facts[0].state and not fact.reason)
+    rest = [fact for fact in plain if fact.length and fact.side and not fact.is_mass]
     if len(rest) < 2:
         return None
     sizes_mm: dict[Side | None, list[int]] = {}

@@ -1,4 +1,4 @@
-"""The whole draft: a notice, the regions, what was not assessed, and the limits."""
+"""The whole draft: a notice, anything urgent, the regions, what was not assessed, and the limits."""
 
 from collections.abc import Iterator, Mapping
 
@@ -32,6 +32,7 @@ def lay_out(
     gaps = " ".join(_not_assessed(settled))
     return (
         Section(kind="notice", text=_line(f"{notice} {caveat or ''}")),
+        *([Section(kind="alert", text=_line(f"URGENT: {' '.join(settled.alerts)}"))] if settled.alerts else []),
         *(
             Section(kind="region", region=region, text=_line(_headed(settled, region, texts[region])))
             for region in regions
@@ -76,10 +77,10 @@ def _not_assessed(settled: Evidence) -> Iterator[str]:
 
 
 def _limits(settled: Evidence) -> Iterator[str]:
-    # This scan's own come first, since one may be urgent and the rest is the same in every draft.
+    # This scan's own come first, since the rest is the same in every draft.
     yield from dict.fromkeys(settled.limitations)
     yield "Prior studies were not compared."
-    if any("pneumothorax" in limitation for limitation in settled.limitations):
+    if any("pneumothorax" in alert for alert in settled.alerts):
         yield "Pulmonary embolism, aortic dissection and fracture were not looked for."
     else:
         yield "Pulmonary embolism, aortic dissection, fracture and pneumothorax were not looked for."

@@ -23,6 +23,8 @@ from training.evaluation.job import Job, Masks
 from training.evaluation.store import Store
 from training.workers import each_case
 
+_Names = tuple[str, ...]
+
 
 @dataclass(frozen=True)
 class Subject:
@@ -78,7 +80,7 @@ def read_cohort(job: Job) -> tuple[list[Subject], list[Broken]]:
     found: dict[str, _Kept | Broken | None] = {case.name: store.get(_Kept, case.fingerprint) for case in cases}
     waiting = [case for case in cases if found[case.name] is None]
     if job.workers:
-        source = (bundle.folder, job.vocabulary, bool(bundle.manifest.conditions), bundle.segmenting)
+        source = (bundle.folder, job.vocabulary, bundle.switched_off, bundle.segmenting)
         work = partial(_read_in_a_worker, source, job.mask_source, store)
     else:
         work = partial(_read_case, bundle, job.mask_source, store)
@@ -126,16 +128,16 @@ def _read_scan(bundle: Bundle, masks: Masks, sample: Sample) -> _KeptReading:
 
 
 def _read_in_a_worker(
-    source: tuple[Path, Path | None, bool, SegmenterSettings], masks: Masks, store: Store, case: Case
+    source: tuple[Path, Path | None, _Names, SegmenterSettings], masks: Masks, store: Store, case: Case
 ) -> _Kept:
     return _read_case(_bundle_of_this_process(*source), masks, store, case)
 
 
 @cache
-def _bundle_of_this_process(folder: Path, vocabulary: Path | None, measures: bool, site: SegmenterSettings) -> Bundle:
+def _bundle_of_this_process(folder: Path, vocabulary: Path | None, off: _Names, site: SegmenterSettings) -> Bundle:
     bundle = load_bundle(str(folder.absolute()), vocabulary).with_segmenter(site)
     if bundle.manifest.model:
         import torch
 
         torch.set_num_threads(1)
-    return bundle if measures else bundle.without_measurements()
+    return bundle.without_measurements(off)

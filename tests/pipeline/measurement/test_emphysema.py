@@ -3,6 +3,7 @@ import pytest
 from scipy import ndimage
 
 from benchmarks.drawing import noisy, with_pleural_air
+from monteret.settings import ModelSettings
 from pipeline.terms import Condition, Region, Side, State
 
 EMPHYSEMA = Condition.EMPHYSEMA
@@ -48,10 +49,18 @@ def test_pleural_air_is_never_emphysema(phantom, thickness_mm):
 
 def test_pleural_air_is_warned_of_whatever_was_asked_and_is_no_lung_volume(phantom):
     evidence = with_air(phantom, Side.RIGHT, 14).measured(Condition.CARDIOMEGALY)
-    assert "right chest wall; it may be a pneumothorax" in evidence.limitations[0]
+    assert "Possible right pneumothorax" in evidence.alerts[0]
     assert list(evidence.measurements[Region.LUNG]) == ["left_volume_ml"]
 
 
 def test_emphysema_is_still_reported_beside_pleural_air(phantom):
     evidence = with_air(with_holes(phantom, phantom.left, 0.2), Side.RIGHT, 14).measured(EMPHYSEMA)
     assert [each.side for each in evidence.findings] == [Side.LEFT]
+
+
+@pytest.mark.parametrize(("off", "alerts"), [(["emphysema"], 1), (["emphysema", "pleural_air"], 0)])
+def test_a_site_can_switch_a_measurement_off(phantom, off, alerts):
+    chest = with_air(phantom, Side.RIGHT, 14)
+    evidence = ModelSettings(measurements_off=off).load().measure(chest.scan, chest.anatomy)
+    assert (evidence.strongest(EMPHYSEMA), len(evidence.alerts)) == (None, alerts)
+    assert evidence.strongest(Condition.CARDIOMEGALY)

@@ -16,8 +16,9 @@ def states(evidence):
 
 def test_a_healthy_chest_has_volumes_and_negatives_that_say_how_far_they_reach(phantom):
     evidence = phantom.measured()
-    assert states(evidence) == dict.fromkeys(MEASURABLE, State.ABSENT)
-    assert all(each.reach for each in evidence.assessments)
+    no_aorta = {Condition.ARTERIAL_WALL_CALCIFICATION: State.NOT_ASSESSED}
+    assert states(evidence) == dict.fromkeys(MEASURABLE, State.ABSENT) | no_aorta
+    assert all(each.reach for each in evidence.assessments if each.state is State.ABSENT)
     assert evidence.measurements[Region.LUNG]["left_volume_ml"] == pytest.approx(231, rel=0.02)
 
 

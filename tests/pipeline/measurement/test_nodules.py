@@ -55,6 +55,8 @@ def test_a_mass_with_an_open_bronchus_may_be_consolidation(phantom):
 def test_doubt_about_a_mass_is_stated_beside_a_sure_nodule(phantom):
     bronchus = ((phantom.x - 56) ** 2 + (phantom.z + 4) ** 2 <= 1.5**2) & phantom.left
     evidence = phantom.with_ball((52, 0, -6), 40).painted(bronchus, -400).with_ball((-54, 5, -8), 10).measured(NODULE)
-    assert [each.side for each in evidence.findings] == [Side.LEFT, Side.RIGHT]
-    (doubt,) = evidence.limitations
-    assert "left lung is in doubt" in doubt
+    assert [(each.side, each.state) for each in evidence.findings] == [
+        (Side.LEFT, State.UNCERTAIN),
+        (Side.RIGHT, State.PRESENT),
+    ]
+    assert (evidence.findings[0].remark, evidence.limitations) == ("it may be consolidation or collapse", ())

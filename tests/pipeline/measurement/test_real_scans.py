@@ -9,7 +9,7 @@ from benchmarks.drawing import Ball, mirrored, noisy
 from benchmarks.findings import Reading, finding_in
 from pipeline.measurement.measure import MEASURABLE, measure
 from pipeline.measurement.thresholds import Thresholds
-from pipeline.terms import Condition, Side, State
+from pipeline.terms import Condition, Region, Side, State
 from training.simulation.case import demo_case
 
 NODULE, EFFUSION = Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION
@@ -46,7 +46,7 @@ def test_the_annotated_lesion_has_a_finding_of_its_size_inside_it(ct, reading, n
 
 @pytest.mark.parametrize("name", ["lidc-0001", "lidc-0002"])
 def test_otherwise_clear_lungs_have_at_most_one_more_finding(reading, name):
-    assert len(reading(name).evidence.findings) <= 2
+    assert len(reading(name).evidence.findings_in(Region.LUNG)) <= 2
     assert reading(name).states[EFFUSION] is reading(name).states[Condition.CONSOLIDATION] is State.ABSENT
 
 
@@ -59,6 +59,12 @@ def test_pneumonia_is_found_on_both_sides_and_is_no_shower_of_nodules(reading):
 
 def test_the_effusion_beside_a_mass_is_found(reading):
     assert reading("lung1-002").sides(EFFUSION) == {Side.RIGHT}
+
+
+def test_spinal_rods_are_medical_material_and_what_lies_on_the_skin_or_flows_in_a_vein_is_not(reading):
+    assert [each.region for each in reading("4dlung-113").found(Condition.MEDICAL_MATERIAL)] == [Region.BONE]
+    for name in ("ricord-1a-001012", "petctdx-a0001", "lung1-002"):
+        assert not reading(name).found(Condition.MEDICAL_MATERIAL)
 
 
 def test_mirroring_with_noise_swaps_the_sides_and_changes_little_else(reading):

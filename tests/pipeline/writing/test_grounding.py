@@ -176,3 +176,41 @@ def test_only_the_size_of_the_heart_may_be_called_normal(text, reader):
     evidence = evidence_of(neural(Condition.CARDIOMEGALY, State.ABSENT))
     assert objections(Region.HEART, "Heart size is normal.", evidence, reader) == []
     assert ground({Region.HEART: text}, evidence, reader) == compose(evidence)
+
+
+def test_a_lesion_in_doubt_beside_a_sure_one_keeps_its_own_hedge_and_remark(reader):
+    doubt = {"state": State.UNCERTAIN, "remark": "it may be consolidation or collapse"}
+    evidence = measured(nodule(40, Side.RIGHT).model_copy(update=doubt), nodule())
+    mass = "possible 40 mm mass in the lower zone of the right lung; it may be consolidation or collapse."
+    text = compose(evidence)[Region.LUNG]
+    assert mass in text
+    assert objections(Region.LUNG, text, evidence, reader) == []
+    for spoilt in (text.replace("possible ", ""), text.replace("a 12 mm", "a possible 12 mm"), text.replace("; it", ".")):
+        assert ground({Region.LUNG: spoilt}, evidence, reader)[Region.LUNG] == text
+
+
+def test_a_doubt_that_a_lesions_remark_tells_gets_no_sentence_of_its_own(reader):
+    def text_with(mass):
+        evidence = measured(mass, uncertain={Condition.CONSOLIDATION: "the lesion may be airless lung"})
+        told = tuple(
+            each.model_copy(update={"told_with": Condition.LUNG_NODULE}) if each.state is State.UNCERTAIN else each
+            for each in evidence.assessments
+        )
+        evidence = evidence.model_copy(update={"assessments": told})
+        assert objections(Region.LUNG, compose(evidence)[Region.LUNG], evidence, reader) == []
+        return compose(evidence)[Region.LUNG]
+
+    remarked = text_with(nodule(60).model_copy(update={"remark": "part of it may be airless lung"}))
+    assert ("left lung; part of it may be airless lung." in remarked, "consolidation" in remarked) == (True, False)
+    assert "possible consolidation" in text_with(nodule(60))
+
+
+def test_an_image_number_and_a_calcium_score_are_this_scans_own(reader):
+    calcium = Condition.CORONARY_ARTERY_WALL_CALCIFICATION
+    findings = (nodule().model_copy(update={"image_number": 45}), finding(calcium, agatston_score=240))
+    present = (neural(each.condition, State.PRESENT) for each in findings)
+    evidence = evidence_of(*present, findings=findings)
+    for region, own, other in ((Region.LUNG, "(image 45)", "(image 54)"), (Region.HEART, "score 240)", "score 420)")):
+        text = compose(evidence)[region]
+        assert (own in text, objections(region, text, evidence, reader)) == (True, [])
+        assert "beyond what was measured" in objections(region, text.replace(own, other), evidence, reader)[0]

@@ -82,3 +82,8 @@ def test_a_drafted_mass_is_labelled_as_a_radiologists_mass_is(reader):
     text = "\n".join(lines(measured(nodule(45))))
     assert "mass" in text
     assert reader.conditions(text) == reader.conditions("Spiculated 4.5 cm right upper lobe mass.") == set()
+
+
+def test_what_is_urgent_follows_the_notice_and_is_not_said_to_be_unsought():
+    _, alert, *_, limits = lines(measured(alerts=("Possible left pneumothorax.",)))
+    assert (alert, "pneumothorax" in limits) == ("URGENT: Possible left pneumothorax.", False)

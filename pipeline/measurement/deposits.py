@@ -1,0 +1,173 @@
+"""Dense deposits between the lungs, and what each lies against. The constants without a source are ours.
+
+Bone, the cartilage of the airways, valves, lymph nodes, catheters and contrast are as dense as plaque is.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from pipeline.measurement.shapes import Field, grown, opened, shrunk
+from pipeline.segmentation.anatomy import Anatomy
+from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, regrid, volume_on
+from pipeline.segmentation.tissue import FAT_HU
+from pipeline.terms import Region
+from pipeline.volume import Grid, Mask, Volume
+
+SLICE_MM = 3
+CALCIUM_HU = 130
+"""Both are those of Agatston et al., J Am Coll Cardiol 1990."""
+FINEST_PIXEL_MM = 0.7
+GREATEST_NOISE_HU = 26
+"""A noisier image is blurred down to this, which leaves calcium's threshold over three deviations above blood."""
+ABOVE_BLOOD_HU = 95
+"""As `CALCIUM_HU` is above blood without contrast."""
+LEAST_VOLUME_MM3 = 8
+THICKEST_MM = 10
+"""Plaque is a shell or a bead. What is thicker is bone, contrast or a calcified node."""
+MARGIN_MM = 16
+AORTA_RADIUS_MM = 10
+"""No other vessel above or behind the heart holds a ball of this radius."""
+ARCH_ABOVE_HEART_MM = 16
+SHORTEST_LINE_MM = 50
+WIDEST_LINE_MM2 = 50
+
+
+@dataclass(frozen=True, eq=False)
+class Deposit:
+    voxels: NDArray[np.intp]
+    """[voxel, (z, y, x)]."""
+    hu: Field
+    """Of each voxel."""
+
+    @property
+    def place(self) -> tuple[NDArray[np.intp], ...]:
+        return tuple(self.voxels.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Mediastinum:
+    """With the heart, on slices of 3 mm, or on the scan's own if they are thicker."""
+
+    anatomy: Anatomy
+    grid: Grid
+    hu: Field
+    blood_hu: float
+    is_blurred: bool
+
+    @classmethod
+    def cut_out(cls, volume: Volume, anatomy: Anatomy) -> "Mediastinum":
+        heart = anatomy.regions[Region.HEART]
+        box = bounding_box(heart | anatomy.regions[Region.MEDIASTINUM], _steps(anatomy, MARGIN_MM))
+        spacing_mm = np.maximum(volume.grid.spacing_mm, (SLICE_MM, FINEST_PIXEL_MM, FINEST_PIXEL_MM))
+        grid = _on_voxels_of(volume.grid, regrid(cropped(anatomy.grid, box), spacing_mm))
+        hu = volume_on(volume, grid).hu.astype(np.float32)
+        chambers = mask_on(shrunk(heart, _steps(anatomy, 10)), anatomy.grid, grid)
+        smooth = np.asarray(ndimage.gaussian_filter(hu, (0, 1.5, 1.5), truncate=2))
+        # The median absolute deviation, scaled to a standard deviation.
+        noise_hu = 1.48 * float(np.median(np.abs((hu - smooth)[chambers])))
+        if is_blurred := noise_hu > GREATEST_NOISE_HU:
+            hu = smooth + np.float32(GREATEST_NOISE_HU / noise_hu) * (hu - smooth)
+        # The lower half of an enhanced heart is muscle.
+        return cls(anatomy, grid, hu, float(np.quantile(smooth[chambers], 0.6)), is_blurred)
+
+    @cached_property
+    def deposits(self) -> tuple[Deposit, ...]:
+        return tuple(each for each in self._pieces() if self.share(each, self._within) >= 0.8 and self._is_thin(each))
+
+    def share(self, deposit: Deposit, mask: Mask) -> float:
+        """Of its voxels that lie in a mask on the anatomy's grid."""
+        to_anatomy = np.linalg.solve(self.anatomy.grid.affine_lps, self.grid.affine_lps)
+        indices = np.rint(deposit.voxels @ to_anatomy[:3, :3].T + to_anatomy[:3, 3]).astype(int)
+        return float(mask[tuple(np.clip(indices, 0, np.array(mask.shape) - 1).T)].mean())
+
+    def near(self, mask: Mask, reach_mm: float) -> Mask:
+        return grown(mask, _steps(self.anatomy, reach_mm))
+
+    def fat_share(self, deposit: Deposit) -> float:
+        """Of the tissue that lies 2 to 5 mm round it."""
+        pixel_mm = self.grid.spacing_mm[1]
+        box, mask = self._boxed(deposit, margin=round(5 / pixel_mm))
+        away_mm = ndimage.distance_transform_edt(~mask, self.grid.spacing_mm)
+        around = self.hu[box][(away_mm > 2) & (away_mm <= 5.5)]
+        return float(np.mean((around > FAT_HU[0]) & (around < FAT_HU[1]))) if around.size else 0
+
+    def is_behind_airways(self, deposit: Deposit) -> bool:
+        return self.share(deposit, self._behind_airways) > 0.5
+
+    def is_line(self, deposit: Deposit) -> bool:
+        """Long, upright and thin, and where the great veins are."""
+        height_mm = (np.ptp(deposit.voxels[:, 0]) + 1) * self.grid.spacing_mm[0]
+        is_thin = self.volume_mm3(deposit) / height_mm <= WIDEST_LINE_MM2
+        return bool(height_mm >= SHORTEST_LINE_MM and is_thin and not self.is_behind_airways(deposit))
+
+    def volume_mm3(self, deposit: Deposit) -> float:
+        return 1000 * len(deposit.hu) * self.grid.voxel_ml
+
+    def mask_of(self, deposits: Iterable[Deposit]) -> Mask:
+        mask = np.zeros(self.grid.shape, bool)
+        for deposit in deposits:
+            mask[deposit.place] = True
+        return mask
+
+    @cached_property
+    def aorta(self) -> Mask:
+        """From the upper ascending aorta on, on the anatomy's grid. Its root cannot be told from the heart."""
+        anatomy = self.anatomy
+        heart, airways = anatomy.regions[Region.HEART], anatomy.regions[Region.TRACHEA_BRONCHI]
+        hu = volume_on(Volume(self.hu.astype(np.int16), self.grid), anatomy.grid).hu
+        room = self.near(anatomy.regions[Region.MEDIASTINUM], 2) & ~self.near(heart, 2) & ~airways
+        blood = room & (hu > FAT_HU[1] / 2) & (hu < self.blood_hu + 400)
+        # Before the bronchi and under the arch lie the pulmonary arteries, with the lymph nodes that calcify most.
+        under_arch = slice(bounding_box(heart)[0].stop + _steps(anatomy, ARCH_ABOVE_HEART_MM))
+        blood[under_arch] &= self._behind_airways[under_arch]
+        aorta = opened(blood, _steps(anatomy, AORTA_RADIUS_MM) - 1)
+        # Above the back of the arch, its branches and the veins lie so close that they pass for one vessel.
+        if (behind := aorta & self._behind_airways).any():
+            aorta[bounding_box(behind)[0].stop :] = False
+        return aorta
+
+    @cached_property
+    def _behind_airways(self) -> Mask:
+        """Behind the middle of the trachea and bronchi, or of the heart if they are out of view."""
+        regions = self.anatomy.regions
+        landmark = regions[Region.TRACHEA_BRONCHI] if regions[Region.TRACHEA_BRONCHI].any() else regions[Region.HEART]
+        rows = np.arange(landmark.shape[1])[:, None] > np.nonzero(landmark)[1].mean()
+        return np.broadcast_to(rows, landmark.shape)
+
+    @cached_property
+    def _within(self) -> Mask:
+        regions = self.anatomy.regions
+        return self.near(regions[Region.HEART] | regions[Region.MEDIASTINUM], 2)
+
+    def _pieces(self) -> Iterator[Deposit]:
+        labels, _ = ndimage.label(self.hu >= max(CALCIUM_HU, self.blood_hu + ABOVE_BLOOD_HU))
+        labels[(np.bincount(labels.ravel()) * self.grid.voxel_ml * 1000 < LEAST_VOLUME_MM3)[labels]] = 0
+        for place in ndimage.value_indices(labels, ignore_value=0).values():
+            yield Deposit(np.transpose(place), self.hu[place])
+
+    def _is_thin(self, deposit: Deposit) -> bool:
+        _, mask = self._boxed(deposit, margin=1)
+        return bool(ndimage.distance_transform_edt(mask, self.grid.spacing_mm).max() <= THICKEST_MM / 2 + 1)
+
+    def _boxed(self, deposit: Deposit, margin: int) -> tuple[tuple[slice, ...], Mask]:
+        first = np.maximum(deposit.voxels.min(axis=0) - (1, margin, margin), 0)
+        box = tuple(map(slice, first, deposit.voxels.max(axis=0) + (2, margin + 1, margin + 1)))
+        mask = np.zeros(self.hu[box].shape, bool)
+        mask[tuple((deposit.voxels - first).T)] = True
+        return box, mask
+
+
+def _steps(anatomy: Anatomy, length_mm: float) -> int:
+    return round(length_mm / anatomy.grid.spacing_mm[1])
+
+
+def _on_voxels_of(source: Grid, grid: Grid) -> Grid:
+    """Moved to start at a voxel of the source, since interpolating between voxels would dim the peaks."""
+    affine = grid.affine_lps.copy()
+    affine[:3, 3] = source.position_lps_mm(np.rint(source.index_zyx(affine[:3, 3])))
+    return Grid(grid.shape, affine)

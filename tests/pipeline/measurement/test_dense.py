@@ -1,0 +1,118 @@
+"""Calcium and medical material, in a phantom that has what lies between the lungs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from pipeline.segmentation.anatomy import Anatomy, Part
+from pipeline.terms import Condition, Coverage, Extent, Region, Side, State
+from pipeline.volume import Grid, Scan, Volume
+
+CORONARY, AORTIC = Condition.CORONARY_ARTERY_WALL_CALCIFICATION, Condition.ARTERIAL_WALL_CALCIFICATION
+MATERIAL = Condition.MEDICAL_MATERIAL
+GRID = Grid.aligned((44, 80, 110), (3, 2, 2), (-109, -79, 0))
+Z, Y, X = np.broadcast_arrays(*np.ogrid[0:132:3, -79:80:2, -109:110:2])
+
+
+def ball(x, y, z, radius):
+    return (X - x) ** 2 + (Y - y) ** 2 + (Z - z) ** 2 <= radius**2
+
+
+def block(x, y, z, width=6, slices=1):
+    """Of `width` x `width` mm."""
+    return (np.abs(X - x) < width / 2) & (np.abs(Y - y) < width / 2) & (z <= Z) & (z + 3 * slices > Z)
+
+
+BODY = (np.abs(X) < 100) & (np.abs(Y) < 72)
+LUNGS = (np.abs(X) > 56) & (np.abs(X) < 84) & (np.abs(Y) < 56)
+HEART, AORTA = ball(0, -18, 42, 32), np.hypot(X - 20, Y - 36) <= 14
+TRACHEA, SPINE = (np.hypot(X + 14, Y - 14) <= 7) & (Z > 80), (np.abs(X + 14) < 12) & (Y > 46) & BODY
+IN_THE_FAT_OF_THE_HEART = block(1, -53, 39, slices=3)
+ON_THE_AORTA = block(35, 37, 90, slices=3)
+
+
+@pytest.fixture
+def chest(phantom):
+    hu = np.select([~BODY, LUNGS, TRACHEA, HEART | AORTA, SPINE], [-1000, -860, -1000, 40, 400], -100)
+    hu = hu + np.random.default_rng(0).normal(0, 10, GRID.shape)
+    between = (np.abs(X) < 56) & (np.abs(Y) < 60) & ~(HEART | TRACHEA | SPINE)
+    nothing = np.zeros(GRID.shape, bool)
+    regions = {Region.LUNG: LUNGS, Region.HEART: HEART, Region.MEDIASTINUM: between}
+    regions |= {Region.TRACHEA_BRONCHI: TRACHEA, Region.BONE: SPINE}
+    parts = {Part.BODY: BODY, Part.LEFT_LUNG: LUNGS & (X > 0), Part.RIGHT_LUNG: LUNGS & (X < 0)}
+    anatomy = Anatomy(
+        GRID,
+        dict.fromkeys(Region, nothing) | regions,
+        dict.fromkeys(Part, nothing) | parts,
+        dict.fromkeys(Region, Coverage.FULL),
+    )
+    return replace(phantom, scan=Scan(Volume(hu.astype(np.int16), GRID), 3, tube_kv=120), anatomy=anatomy)
+
+
+def states(chest):
+    return [chest.measured(each).strongest(each).state for each in (CORONARY, AORTIC, MATERIAL)]
+
+
+def enhanced(chest):
+    return chest.painted(HEART | AORTA, 250)
+
+
+def test_a_chest_with_nothing_dense_has_none_of_the_three(chest):
+    assert states(chest) == [State.ABSENT] * 3
+
+
+@pytest.mark.parametrize(
+    ("slices", "hu", "units", "grade"),
+    [(1, 250, 72, Extent.MILD), (2, 350, 216, Extent.MODERATE), (3, 600, 432, Extent.SEVERE)],
+)
+def test_coronary_calcium_is_its_area_weighted_by_its_peak(chest, slices, hu, units, grade):
+    [finding] = chest.painted(block(1, -53, 39, slices=slices), hu).measured(CORONARY, AORTIC).findings
+    assert (finding.condition, finding.measurements, finding.extent) == (CORONARY, {"agatston_score": units}, grade)
+    assert finding.position_lps_mm == pytest.approx((1, -53, 42), abs=4)
+
+
+@pytest.mark.parametrize("protocol", [{"tube_kv": 100}, {"tube_kv": None}, {"slice_thickness_mm": 5}])
+def test_off_agatstons_protocol_there_is_a_grade_and_no_score(chest, protocol):
+    [finding] = chest.painted(IN_THE_FAT_OF_THE_HEART, 600).with_scan(**protocol).measured(CORONARY).findings
+    assert (finding.measurements, finding.extent) == ({}, Extent.SEVERE)
+
+
+def test_noise_is_no_calcium(chest):
+    noisy = chest.painted(BODY, chest.scan.volume.hu + np.random.default_rng(1).normal(0, 70, GRID.shape))
+    assert states(noisy) == [State.ABSENT] * 3
+    assert "agatston_score" not in noisy.measured(CORONARY).measurements.get(Region.HEART, {})
+
+
+@pytest.mark.parametrize(
+    "place",
+    [block(1, -17, 39, slices=3), block(-5, 15, 96, slices=3), block(1, 47, 60, slices=3), block(-39, -29, 99, 8, 3)],
+    ids=["valve", "cartilage", "spur", "node"],
+)
+def test_other_calcium_is_no_plaque(chest, place):
+    assert states(chest.painted(place, 600)) == [State.ABSENT] * 3
+
+
+def test_a_plaque_on_the_aorta_is_found_with_contrast_too_but_none_is_denied(chest):
+    assert states(chest.painted(ON_THE_AORTA, 800)) == [State.ABSENT, State.PRESENT, State.ABSENT]
+    assert states(enhanced(chest).painted(ON_THE_AORTA, 800))[:2] == [State.NOT_ASSESSED, State.PRESENT]
+    assert states(enhanced(chest))[:2] == [State.NOT_ASSESSED] * 2
+
+
+def test_metal_is_filed_where_it_lies_and_has_a_side_only_far_from_the_middle(chest):
+    evidence = chest.painted(block(-13, 57, 30, slices=9) | block(1, -17, 39), 3000).measured(MATERIAL)
+    assert [(each.region, each.side) for each in evidence.findings] == [(Region.BONE, None), (Region.HEART, None)]
+    assert [each.region for each in evidence.assessments] == [Region.BONE, Region.HEART]
+    assert chest.painted(block(-91, 1, 60), 3000).measured(MATERIAL).findings[0].side is Side.RIGHT
+
+
+def test_an_electrode_on_the_skin_is_no_implant(chest):
+    assert states(chest.painted(block(1, -71, 60), 3000)) == [State.ABSENT] * 3
+
+
+def test_a_catheter_is_found_and_is_not_scored_as_calcium(chest):
+    assert states(chest.painted(block(-35, -19, 45, 3, 25), 700)) == [State.NOT_ASSESSED] * 2 + [State.PRESENT]
+
+
+def test_undiluted_contrast_is_no_metal_and_leaves_metal_unassessed(chest):
+    assert states(enhanced(chest).painted(block(-41, -19, 45, 18, 28), 3000))[2] is State.NOT_ASSESSED
