@@ -17,8 +17,17 @@ import nibabel
 import numpy as np
 
 from benchmarks import drawing
-from benchmarks.findings import NOISE_HU, OTHER_SIDE, PATIENTS, Patient, Reading, changes, finding_in
-from benchmarks.findings import simulated_readings, size_errors
+from benchmarks.findings import (
+    NOISE_HU,
+    OTHER_SIDE,
+    PATIENTS,
+    Patient,
+    Reading,
+    changes,
+    finding_in,
+    simulated_readings,
+    size_errors,
+)
 from benchmarks.report import CT
 from benchmarks.segmentation import centred_share, contours, dice, heading, row, thresholded_lungs
 from pipeline.scan.sources import open_source

@@ -13,8 +13,8 @@ from pipeline.agents.settings import AgentSettings
 from pipeline.bundles import shipped
 from pipeline.errors import UsageError
 from pipeline.segmentation.settings import SegmenterSettings
-from pipeline.toml_files import first_problem, read_toml
 from pipeline.terms import Condition
+from pipeline.toml_files import first_problem, read_toml
 from retrieval_db.settings import DatabaseSettings, RetrievalSettings
 from scp_node.pacs_settings import PacsSettings
 from scp_node.settings import DicomSettings, WorkerSettings

@@ -75,7 +75,9 @@ def _coronary_plaques(middle: Mediastinum) -> list[Deposit]:
     in_place = (each for each in middle.deposits if middle.share(each, place) > 0.5)
     # Noise leaves faint specks, and so does a moving border with the lung.
     border = middle.near(regions[Region.LUNG], 8)
-    steady = (each for each in in_place if _is_dense(each, middle) or not (middle.is_blurred or middle.share(each, border)))
+    steady = (
+        each for each in in_place if _is_dense(each, middle) or not (middle.is_blurred or middle.share(each, border))
+    )
     return [each for each in steady if middle.fat_share(each) >= LEAST_FAT_SHARE]
 
 

@@ -156,7 +156,7 @@ class Mediastinum:
 
     def _boxed(self, deposit: Deposit, margin: int) -> tuple[tuple[slice, ...], Mask]:
         first = np.maximum(deposit.voxels.min(axis=0) - (1, margin, margin), 0)
-        box = tuple(map(slice, first, deposit.voxels.max(axis=0) + (2, margin + 1, margin + 1)))
+        box = tuple(map(slice, first, np.add(deposit.voxels.max(axis=0), (2, margin + 1, margin + 1))))
         mask = np.zeros(self.hu[box].shape, bool)
         mask[tuple((deposit.voxels - first).T)] = True
         return box, mask

@@ -12,7 +12,7 @@ from pipeline.measurement.lesions import Lesion
 from pipeline.measurement.lung import FLUID_PARTS, LUNG_PARTS, SOLID_HU
 from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.patches import Patches
-from pipeline.measurement.shapes import depth_mm, peak
+from pipeline.measurement.shapes import Field, depth_mm, flooded, grown, peak
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.outline import Outline, OutlinedFinding
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, volume_on
@@ -23,6 +23,9 @@ FLUID_HU = (-20, 35)
 """Ours. Fat lies below this range; muscle, tumour and airless lung lie above it."""
 LEAST_VOLUME_ML = 20
 """Ours. A smaller pocket may be an error of the outline."""
+RECESS_MM = 24
+LIKE_POOL_HU = 15
+"""Ours. Half the way from fluid to muscle."""
 
 
 @dataclass(frozen=True)
@@ -77,20 +80,32 @@ def _may_be_fluid(patches: Patches, lesions: Iterable[Lesion]) -> bool:
 def _collection(chest: Chest, side: Side) -> _Collection:
     anatomy = chest.anatomy
     hemithorax = anatomy.parts[FLUID_PARTS[side]] | anatomy.parts[LUNG_PARTS[side]]
-    box = bounding_box(hemithorax, margin=1)
-    fluid, grid = anatomy.parts[FLUID_PARTS[side]][box], cropped(anatomy.grid, box)
-    inside_mm = depth_mm(fluid, grid.spacing_mm)
+    box = bounding_box(hemithorax, margin=4)
+    pool, grid = anatomy.parts[FLUID_PARTS[side]][box], cropped(anatomy.grid, box)
+    hu = volume_on(chest.scan.volume, grid).hu.astype(np.float32)
+    inside_mm = depth_mm(pool, grid.spacing_mm)
     # Fluid that is trapped away from the midclavicular line still has a thickness.
     thickness_mm = 2 * float(inside_mm.max()) - min(grid.spacing_mm)
-    clear_of_edges = inside_mm >= inside_mm.max() / 2
+    median_hu = float(np.median(hu[inside_mm >= inside_mm.max() / 2]))
+    fluid = _with_recesses(pool, hu, median_hu, round(RECESS_MM / min(grid.spacing_mm)))
     return _Collection(
         side,
         grid.position_lps_mm(peak(inside_mm)),
         volume_ml=np.count_nonzero(fluid) * grid.voxel_ml,
-        depth_mm=max(_midclavicular_voxels(fluid) * grid.spacing_mm[1], thickness_mm),
-        median_hu=float(np.median(volume_on(chest.scan.volume, grid).hu[clear_of_edges])),
+        depth_mm=max(_midclavicular_voxels(pool) * grid.spacing_mm[1], thickness_mm),
+        median_hu=median_hu,
         outline=Outline.of(fluid, grid),
     )
+
+
+def _with_recesses(pool: Mask, hu: Field, median_hu: float, steps: int) -> Mask:
+    """The segmenter's outline is rounded, and leaves out the gutter beside the spine and the thin end of the meniscus."""
+    if not FLUID_HU[0] <= median_hu <= FLUID_HU[1]:
+        return pool
+    alike = np.abs(ndimage.gaussian_filter(hu, 0.7) - median_hu) < LIKE_POOL_HU
+    recesses = flooded(pool, alike, steps) & ~pool
+    # An edge is mixed with the lung or the wall, and so is not alike.
+    return pool | (grown(recesses, 1) & (hu > SOLID_HU) & (hu < median_hu + 2 * LIKE_POOL_HU))
 
 
 def _midclavicular_voxels(fluid: Mask) -> int:

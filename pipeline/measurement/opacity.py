@@ -20,7 +20,7 @@ REACH = "larger than 3 cm"
 
 
 def ground_glass(chest: Chest) -> Outcome:
-    masks = {each.lung: each.ground_glass for each in chest.patches}
+    masks = {each.lung: (each.ground_glass, each.whole_ground_glass) for each in chest.patches}
     doubt = "a small patch may come from gravity or motion"
     outcome = _judge(Condition.LUNG_OPACITY, "ground_glass", masks, GROUND_GLASS_ML, doubt)
     outcome = _with_spots(outcome, chest.spots)
@@ -34,7 +34,7 @@ def ground_glass(chest: Chest) -> Outcome:
 
 
 def consolidation(chest: Chest) -> Outcome:
-    masks = {each.lung: each.consolidation for each in chest.patches}
+    masks = {each.lung: (each.consolidation, each.consolidation) for each in chest.patches}
     doubt = "a small patch may be a scar, collapse or a tumour"
     outcome = _judge(Condition.CONSOLIDATION, "consolidated", masks, CONSOLIDATION_ML, doubt)
     masses = [lesion for found in chest.lesions.values() for lesion in found if lesion.bulky]
@@ -65,17 +65,19 @@ def _with_spots(patches: Outcome, spots: Sequence[tuple[Lung, Spot]]) -> Outcome
 
 
 def _judge(
-    condition: Condition, name: str, masks: Mapping[Lung, Mask], limits_ml: tuple[float, float], doubt: str
+    condition: Condition, name: str, masks: Mapping[Lung, tuple[Mask, Mask]], limits_ml: tuple[float, float], doubt: str
 ) -> Outcome:
+    """Of each lung's masks, the first decides whether there is any, and the second is measured."""
     least_ml, sure_ml = limits_ml
-    volumes_ml = {lung: lung.volume_ml(mask) for lung, mask in masks.items()}
-    percent = 100 * sum(volumes_ml.values()) / sum(lung.volume_ml(lung.mask) for lung in masks)
+    volumes_ml = {lung: lung.volume_ml(certain) for lung, (certain, _) in masks.items()}
+    whole_ml = sum(lung.volume_ml(whole) for lung, (_, whole) in masks.items())
+    percent = 100 * whole_ml / sum(lung.volume_ml(lung.mask) for lung in masks)
     figures = {f"{name}_share_percent": round(percent, 1)}
     probability = score(max(volumes_ml.values()), sure_ml)
     affected = sorted((lung for lung in masks if volumes_ml[lung] >= least_ml), key=lambda lung: -volumes_ml[lung])
     if not affected:
         return Outcome(State.ABSENT, probability, reach=REACH, figures=figures)
-    findings = tuple(_patch(condition, lung, masks[lung]) for lung in affected)
+    findings = tuple(_patch(condition, lung, masks[lung][1]) for lung in affected)
     if volumes_ml[affected[0]] < sure_ml:
         return Outcome(State.UNCERTAIN, probability, reason=doubt, findings=findings, figures=figures)
     return Outcome(State.PRESENT, probability, findings=findings, figures=figures)

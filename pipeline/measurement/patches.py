@@ -12,7 +12,7 @@ from scipy import ndimage
 from pipeline.measurement.haze import Spot, spots_in
 from pipeline.measurement.lesions import Lesion
 from pipeline.measurement.lung import SOLID_HU, Lung
-from pipeline.measurement.shapes import grown, opened
+from pipeline.measurement.shapes import flooded, grown, opened
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.segmentation.resampling import mask_on
 from pipeline.volume import Mask
@@ -22,6 +22,7 @@ DENSER_THAN_CLEAR = 1.9
 """Ground glass holds this many times the tissue of the patient's clear lung, which a shallow breath makes denser."""
 VESSEL_HU = -250
 WIDESPREAD_ML = 30
+FADE_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +30,20 @@ class Patches:
     lung: Lung
     ground_glass: Mask
     consolidation: Mask
+    taken: Mask
+    """By lesions and consolidation, with their blurred edges."""
     spots: tuple[Spot, ...]
     """Of ground glass, in a lung that has too little of it for them to be parts of a wider process."""
+
+    @property
+    def whole_ground_glass(self) -> Mask:
+        """With the vessels in it, and out to where it has faded to half. `ground_glass` is the part that is certain."""
+        lung = self.lung
+        if not self.ground_glass.any():
+            return self.ground_glass
+        edge_hu = (np.median(lung.smooth_hu[self.ground_glass]) + lung.clear_hu) / 2
+        hazy = opened(lung.mask & (lung.smooth_hu > edge_hu), 1) & ~self.taken
+        return flooded(self.ground_glass, hazy, FADE_STEPS)
 
 
 def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: float, thresholds: Thresholds) -> Patches:
@@ -44,7 +57,8 @@ def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: float, threshold
     hazy_hu = max(thresholds.ground_glass_hu, (clear_hu + 1000) * DENSER_THAN_CLEAR - 1000)
     ground_glass = _ground_glass(lung, free, hazy_hu)
     widespread = lung.volume_ml(ground_glass | consolidation) >= WIDESPREAD_ML
-    return Patches(lung, ground_glass, consolidation, () if widespread else tuple(spots_in(lung, lung.mask & ~free)))
+    taken = lung.mask & ~free
+    return Patches(lung, ground_glass, consolidation, taken, () if widespread else tuple(spots_in(lung, taken)))
 
 
 def _consolidation(lung: Lung, free: Mask, airless_hu: float) -> Mask:

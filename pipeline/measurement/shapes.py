@@ -50,6 +50,13 @@ def grown(mask: Mask, steps: int) -> Mask:
     return mask
 
 
+def flooded(mask: Mask, within: Mask, steps: int) -> Mask:
+    """Grown by up to `steps` voxels, through `within` alone."""
+    for _ in range(steps):
+        mask = mask | (grown(mask, 1) & within)
+    return mask
+
+
 def shrunk(mask: Mask, steps: int) -> Mask:
     return ~grown(~mask, steps)
 

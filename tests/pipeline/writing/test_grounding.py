@@ -185,7 +185,11 @@ def test_a_lesion_in_doubt_beside_a_sure_one_keeps_its_own_hedge_and_remark(read
     text = compose(evidence)[Region.LUNG]
     assert mass in text
     assert objections(Region.LUNG, text, evidence, reader) == []
-    for spoilt in (text.replace("possible ", ""), text.replace("a 12 mm", "a possible 12 mm"), text.replace("; it", ".")):
+    for spoilt in (
+        text.replace("possible ", ""),
+        text.replace("a 12 mm", "a possible 12 mm"),
+        text.replace("; it", "."),
+    ):
         assert ground({Region.LUNG: spoilt}, evidence, reader)[Region.LUNG] == text
 
 
