@@ -1,23 +1,30 @@
-"""A report as an HL7 2.5.1 ORU^R01, based on IHE RAD-128."""
+"""A report as an ORU^R01, based on IHE RAD-128."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 
 from hl7apy.core import Message, Segment
 
+from hl7_out import character_sets
 from hl7_out.escaping import components, escape
 from hl7_out.findings import coded_findings
 from hl7_out.settings import RisSettings
+from pipeline import codes
 from pipeline.dicom_text import one_line
 from pipeline.errors import UsageError
 from pipeline.identity import Procedure, StudyIdentity
 from pipeline.report import Report
 
-VERSION = "2.5.1"
-# Table 0123. P would mean an early result that somebody has verified.
-STORED_NOT_VERIFIED = "R"
 CT_CHEST = Procedure(code="24627-2", scheme="LN", meaning="CT Chest")
+REPORT_CODE = "18748-4^Diagnostic Imaging Report^LN"
+WRONG_PATIENT = "W"
+"""Table 0085: post the original as wrong."""
+_BREAK = "\x01"
+"""hl7apy would escape the real one. No escaped text has a control character."""
+
+Fields = dict[int, str | list[str]]
+"""Escaped values by field number. A list holds the repeats of a field."""
 
 
 def new_control_id() -> str:
@@ -25,56 +32,67 @@ def new_control_id() -> str:
     return secrets.token_hex(10).upper()
 
 
-def hold_reason(identity: StudyIdentity) -> str | None:
-    """Why a RIS could not match this study's ORU to a patient, if it could not."""
+def hold_reason(identity: StudyIdentity, ris: RisSettings) -> str | None:
+    """Why this RIS could not match this study's ORU to a patient and an order, if it could not."""
     if not any(character.isalnum() for character in identity.patient_id):
         return "the images have no patient ID"
     if "\\" in identity.patient_id:
         return "the images have more than one patient ID"
     if one_line(identity.patient_id) != identity.patient_id:
         return "the patient ID has characters that HL7 cannot carry"
+    matched_by = identity.patient_id + identity.patient_id_issuer + identity.accession_number
+    if not character_sets.carries(matched_by, ris.character_set):
+        return f"the patient ID, its issuer or the accession number has characters that {ris.character_set} lacks"
+    if ris.require_accession and not one_line(identity.accession_number):
+        return "the images have no accession number"
     return None
 
 
 def build_oru(
-    report: Report, identity: StudyIdentity, ris: RisSettings, *, control_id: str, created_at: datetime
+    report: Report,
+    identity: StudyIdentity,
+    ris: RisSettings,
+    *,
+    control_id: str,
+    created_at: datetime,
+    replaces: str | None = None,
+    is_retraction: bool = False,
 ) -> bytes:
-    """The message in UTF-8, with a CR after each segment and no MLLP frame."""
+    """The message, with a CR after each segment and no MLLP frame. `replaces` is an earlier one's control ID."""
     lines = [line for section in report.sections if (line := escape(section.text))]
     if not lines:
         raise UsageError("there is no draft to put in an ORU")
     written_at = created_at.strftime("%Y%m%d%H%M%S%z")
-
-    message = Message("ORU_R01", version=VERSION)
-    _fill(message.msh, _header(ris, control_id, written_at))
-    result = message.add_group("ORU_R01_PATIENT_RESULT")
-    patient = result.add_group("ORU_R01_PATIENT")
-    _fill(patient.add_segment("PID"), _patient(identity, ris))
-    _fill(patient.add_group("ORU_R01_VISIT").add_segment("PV1"), _visit(identity))
-    order = result.add_group("ORU_R01_ORDER_OBSERVATION")
-    _fill(order.add_segment("OBR"), _request(identity, ris, written_at))
-    _fill(order.add_group("ORU_R01_TIMING_QTY").add_segment("TQ1"), {1: "1", 9: "R^Routine^HL70485"})
-    _fill(order.add_group("ORU_R01_OBSERVATION").add_segment("OBX"), _study_observation(identity))
-    _fill(order.add_group("ORU_R01_OBSERVATION").add_segment("OBX"), _report_observation(lines))
+    results = [*_text(lines, ris)]
     # After the draft, which so keeps its place for a RIS that reads it by number.
-    for set_id, fields in enumerate(coded_findings(report) if ris.send_coded_findings else (), start=3):
-        observation = order.add_group("ORU_R01_OBSERVATION").add_segment("OBX")
-        _fill(observation, {1: str(set_id), **fields, 11: STORED_NOT_VERIFIED})
-    return f"{message.to_er7()}\r".encode()
+    if ris.send_coded_findings:
+        results += map(Fields, coded_findings(report))
+    if replaces:
+        results.append({2: "ST", 3: components("REPLACES", "Replaces message", codes.OURS), 5: escape(replaces)})
+    status = WRONG_PATIENT if is_retraction else ris.status
+    sub_id: Fields = {4: "1"} if ris.version == "2.3.1" else {}  # It is required there.
+    observations = [_study_observation(identity), *(sub_id | fields | {11: status} for fields in results)]
+    segments: list[tuple[str, Fields]] = [
+        ("MSH", _header(ris, control_id, written_at)),
+        ("PID", _patient(identity, ris)),
+        ("PV1", _visit(identity)),
+        ("OBR", _request(identity, ris, written_at)),
+        *([("TQ1", Fields({1: "1", 9: "R^Routine^HL70485"}))] if ris.version >= "2.5" else []),
+        *(("OBX", {1: str(number), **fields}) for number, fields in enumerate(observations, start=1)),
+    ]
+    message = "".join(f"{_segment(name, fields, ris.version)}\r" for name, fields in segments)
+    return character_sets.encode(message.replace(_BREAK, "\\.br\\"), ris.character_set)
 
 
-Fields = dict[int, str | list[str]]
-"""Escaped values by field number. A list holds the repeats of a field."""
-
-
-def _fill(segment: Segment, fields: Mapping[int, str | list[str]]) -> None:
+def _segment(name: str, fields: Mapping[int, str | list[str]], version: str) -> str:
+    segment = Message(version=version).msh[0] if name == "MSH" else Segment(name, version=version)
     for number, value in fields.items():
-        name = f"{segment.name}_{number}"
         if isinstance(value, list):
             for repeat in value:
-                segment.add_field(name).value = repeat
+                segment.add_field(f"{name}_{number}").value = repeat
         elif value:
-            setattr(segment, name, value)
+            setattr(segment, f"{name}_{number}", value)
+    return str(segment.to_er7())
 
 
 def _header(ris: RisSettings, control_id: str, written_at: str) -> Fields:
@@ -84,10 +102,11 @@ def _header(ris: RisSettings, control_id: str, written_at: str) -> Fields:
         5: ris.receiving_application,
         6: ris.receiving_facility,
         7: written_at,
-        9: "ORU^R01^ORU_R01",
+        9: "ORU^R01" if ris.version == "2.3" else "ORU^R01^ORU_R01",
         10: escape(control_id),
         11: "P",
-        18: "UNICODE UTF-8",
+        12: ris.version,
+        18: character_sets.declared(ris),
     }
 
 
@@ -96,17 +115,17 @@ def _patient(identity: StudyIdentity, ris: RisSettings) -> Fields:
     return {
         1: "1",
         3: f"{escape(identity.patient_id)}^^^{authority}^PI",
-        5: _names(identity.patient_name),
+        5: _names(identity.patient_name, ris.character_set),
         7: identity.birth_date,
         8: identity.sex,
     }
 
 
-def _names(dicom_name: str) -> list[str]:
+def _names(dicom_name: str, codec: str) -> list[str]:
     """One repeat for each of DICOM's alphabetic, ideographic and phonetic groups (table 4000)."""
     names = []
     for group, representation in zip(dicom_name.split("="), ("", "I", "P"), strict=False):
-        if group:
+        if group and (not representation or character_sets.carries(group, codec)):
             family, given, middle, prefix, suffix = [*group.split("^"), "", "", "", ""][:5]
             names.append(components(family, given, middle, suffix, prefix, "", "", representation))
     # PID-5 is required. HL7's null would tell the RIS to erase the name, so send only the name type "unspecified".
@@ -127,14 +146,14 @@ def _request(identity: StudyIdentity, ris: RisSettings, written_at: str) -> Fiel
         3: escape(identity.filler_order_number),
         4: procedure_code,
         7: _scanned_at(identity),
-        18: escape(identity.accession_number),
-        19: escape(identity.accession_issuer),
+        19: escape(identity.accession_issuer) if ris.accession_field == "OBR-18" else "",
+        int(ris.accession_field.removeprefix("OBR-")): escape(identity.accession_number),
         22: written_at,
         24: "RAD",
-        25: STORED_NOT_VERIFIED,
+        25: ris.status,
         27: "^^^^^R",
         32: _as_subcomponents(ris.interpreter),
-        44: procedure_code,
+        44: "" if ris.version == "2.3" else procedure_code,
     }
 
 
@@ -145,12 +164,19 @@ def _scanned_at(identity: StudyIdentity) -> str:
 
 
 def _study_observation(identity: StudyIdentity) -> Fields:
-    return {1: "1", 2: "ST", 3: "113014^DICOM Study^DCM", 4: "1", 5: escape(identity.study_uid), 11: "O"}
+    return {2: "ST", 3: "113014^DICOM Study^DCM", 4: "1", 5: escape(identity.study_uid), 11: "O"}
 
 
-def _report_observation(lines: list[str]) -> Fields:
+def _text(lines: list[str], ris: RisSettings) -> Iterator[Fields]:
     """OBX-8 and OBX-15 stay empty: an unreviewed draft asserts neither normality nor urgency."""
-    return {1: "2", 2: "TX", 3: "18748-4^Diagnostic Imaging Report^LN", 5: lines, 11: STORED_NOT_VERIFIED}
+    match ris.line_style:
+        case "repeats":
+            yield {2: "TX", 3: REPORT_CODE, 5: lines}
+        case "segments":
+            for line in lines:
+                yield {2: "TX", 3: REPORT_CODE, 5: line}
+        case "breaks":
+            yield {2: "FT", 3: REPORT_CODE, 5: _BREAK.join(lines)}
 
 
 def _as_subcomponents(setting: str) -> str:

@@ -2,11 +2,12 @@
 
 import socket
 import time
+from contextlib import ExitStack
 
 from hl7_out.ack import read_ack
 from hl7_out.mllp import FrameReader, frame, seconds_until
 from hl7_out.settings import RisSettings
-from pipeline.errors import MonteretError, RefusedError, UnavailableError
+from pipeline.errors import MonteretError, NotTakenError, RefusedError, UnavailableError
 
 MAX_ACK_BYTES = 1 << 20
 
@@ -15,20 +16,24 @@ DELIVERED = {"AA", "CA"}
 FAILURES: dict[str, tuple[type[MonteretError], str]] = {
     "AE": (RefusedError, "found an error in the ORU"),
     "CR": (RefusedError, "does not take this message type or version"),
-    "AR": (UnavailableError, "could not process the ORU"),
-    "CE": (UnavailableError, "could not accept the ORU"),
+    "AR": (NotTakenError, "could not process the ORU"),
+    "CE": (NotTakenError, "could not accept the ORU"),
 }
 
 
 def send_to_ris(payload: bytes, control_id: str, ris: RisSettings) -> None:
     """Return once the RIS has acknowledged this very message. No error quotes the RIS, which may name the patient."""
-    who = f"RIS {ris.name!r} at {ris.host}:{ris.port}"
-    try:
-        ack = read_ack(_exchange(payload, ris))
-    except TimeoutError as error:
-        raise UnavailableError(f"{who} did not answer within {ris.timeout_seconds:g} s") from error
-    except (OSError, UnicodeError) as error:  # A malformed host name fails in its IDNA encoding.
-        raise UnavailableError(f"{who} gave no ACK: {getattr(error, 'strerror', None) or error}") from error
+    who, deadline = _described(ris), time.monotonic() + ris.timeout_seconds
+    # Each message has its own connection, so a late ACK is never taken for the next message's.
+    with connect(ris) as connection:
+        try:
+            connection.settimeout(seconds_until(deadline))
+            connection.sendall(frame(payload))
+            ack = read_ack(FrameReader(connection, MAX_ACK_BYTES).read(deadline))
+        except TimeoutError as error:
+            raise UnavailableError(f"{who} did not answer within {ris.timeout_seconds:g} s") from error
+        except OSError as error:
+            raise UnavailableError(f"{who} gave no ACK: {error.strerror or error}") from error
 
     if ack is None:
         raise UnavailableError(f"{who} answered with something that is no ACK")
@@ -43,10 +48,19 @@ def send_to_ris(payload: bytes, control_id: str, ris: RisSettings) -> None:
     raise failure(f"{who} {meaning} ({ack.code}{detail})")
 
 
-def _exchange(payload: bytes, ris: RisSettings) -> bytes:
-    """Each message has its own connection, so a late ACK is never taken for the next message's."""
-    deadline = time.monotonic() + ris.timeout_seconds
-    with socket.create_connection((ris.host, ris.port), ris.timeout_seconds) as connection:
-        connection.settimeout(seconds_until(deadline))
-        connection.sendall(frame(payload))
-        return FrameReader(connection, MAX_ACK_BYTES).read(deadline)
+def connect(ris: RisSettings) -> socket.socket:
+    tls = ris.tls_context()
+    try:
+        with ExitStack() as unless_made:
+            connection = unless_made.enter_context(socket.create_connection((ris.host, ris.port), ris.timeout_seconds))
+            if tls:
+                connection = tls.wrap_socket(connection, server_hostname=ris.host)
+            unless_made.pop_all()
+    except (OSError, UnicodeError) as error:  # A malformed host name fails in its IDNA encoding.
+        cause = getattr(error, "verify_message", None) or getattr(error, "strerror", None) or error
+        raise NotTakenError(f"{_described(ris)} cannot be reached: {cause}") from error
+    return connection
+
+
+def _described(ris: RisSettings) -> str:
+    return f"RIS {ris.name!r} at {ris.host}:{ris.port}"

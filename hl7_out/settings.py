@@ -1,18 +1,20 @@
 """The settings of one RIS."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from hl7_out.tls import TlsClient
 
 # A name, or up to three components between carets: EAST^1.2.3^ISO. No other HL7 delimiter is allowed.
 _PART = r"[^|^~&\\\x00-\x1f\x7f]*"
 ThreeParts = Annotated[str, Field(min_length=1, max_length=180, pattern=rf"^{_PART}(\^{_PART}){{0,2}}$")]
 
 
-class RisSettings(BaseModel):
+class RisSettings(TlsClient):
     """A RIS that gets each draft as an HL7 ORU^R01."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True, allow_inf_nan=False)
 
     name: str = Field(min_length=1, max_length=64, description="What status output and logs call this RIS.")
     host: str = Field(pattern=r"^[A-Za-z0-9._:%-]+$", description="Its host name or IP address.")
@@ -33,3 +35,27 @@ class RisSettings(BaseModel):
     send_coded_findings: bool = Field(
         default=False, description="Add each finding and its measurements to the ORU, as coded OBX segments."
     )
+    version: Literal["2.3", "2.3.1", "2.4", "2.5", "2.5.1"] = Field(default="2.5.1", description="Of HL7, in MSH-12.")
+    character_set: Literal["utf-8", "iso-8859-1", "iso-8859-2", "iso-8859-15", "ascii"] = Field(
+        default="utf-8", description="utf-8, iso-8859-1, iso-8859-2, iso-8859-15 or ascii."
+    )
+    line_style: Literal["repeats", "segments", "breaks"] = Field(
+        default="repeats",
+        description="A paragraph is one of OBX-5's repeats, one of several segments, or ends in breaks.",
+    )
+    status: Literal["R", "P"] = Field(
+        default="R", description="OBR-25 and OBX-11: R, not verified, or P, preliminary. A draft is never final."
+    )
+    accession_field: Literal["OBR-2", "OBR-3", "OBR-18", "OBR-19", "OBR-20"] = Field(
+        default="OBR-18", description="Where the RIS reads the accession number: OBR-2, -3, -18, -19 or -20."
+    )
+    require_accession: bool = Field(default=False, description="Hold an ORU whose study has no accession number.")
+    max_age_hours: float = Field(
+        default=12, gt=0, le=8760, description="An older ORU could land on a signed report, so it is parked."
+    )
+    send_no_draft_notice: bool = Field(default=False, description="Say so when a CT study will get no draft.")
+
+    @property
+    def key(self) -> str:
+        """Its name in the outbox."""
+        return f"ris:{self.name}"

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict, SettingsError
 
 from hl7_out.settings import RisSettings
+from hl7_out.tls import FILE_KEYS, OptionalFile, TlsServer
 from pipeline.agents.settings import AgentSettings
 from pipeline.bundles import shipped
 from pipeline.errors import UsageError
@@ -17,7 +18,8 @@ from pipeline.terms import Condition
 from pipeline.toml_files import first_problem, read_toml
 from retrieval_db.settings import DatabaseSettings, RetrievalSettings
 from scp_node.pacs_settings import PacsSettings
-from scp_node.settings import DicomSettings, WorkerSettings
+from scp_node.settings import DicomSettings, OutboxSettings, RuleSettings, StorageSettings, WorkerSettings
+from scp_node.spool import Spool
 
 if TYPE_CHECKING:
     from pipeline.bundle import Bundle
@@ -60,12 +62,24 @@ class ModelSettings(BaseModel):
         return load_bundle(self.bundle, self.vocabulary).without_measurements(self.measurements_off)
 
 
-class ConsoleSettings(BaseModel):
-    """Reserved for the web console, which this version does not have."""
+class LogSettings(BaseModel):
+    """What the node writes to standard error. It holds no patient data."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    format: Literal["text", "json"] = Field("text", description='"text", or "json" for one object a line.')
+
+
+class ConsoleSettings(TlsServer):
+    """Where /health and /metrics are served."""
+
+    host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(8080, ge=1, le=65535, description="The TCP port.")
+
+    @property
+    def url(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.tls_certificate else 'http'}://{host}:{self.port}/"
 
 
 class Settings(BaseModel):
@@ -75,13 +89,20 @@ class Settings(BaseModel):
         default_factory=lambda: user_data_path("monteret"),
         description="Holds the received images and the private database. The default is the user's data folder.",
     )
+    spool_dir: OptionalFile = Field(
+        None, description="The received images, if not in data_dir. Every host of the node needs the same folder."
+    )
     database: DatabaseSettings = DatabaseSettings()
     dicom: DicomSettings = DicomSettings()
+    rules: RuleSettings = RuleSettings()
     model: ModelSettings = ModelSettings()
     segmenter: SegmenterSettings = SegmenterSettings()
     retrieval: RetrievalSettings = RetrievalSettings()
     agents: AgentSettings = AgentSettings()
     worker: WorkerSettings = WorkerSettings()
+    outbox: OutboxSettings = OutboxSettings()
+    storage: StorageSettings = StorageSettings()
+    log: LogSettings = LogSettings()
     console: ConsoleSettings = ConsoleSettings()
     pacs: tuple[PacsSettings, ...] = ()
     ris: tuple[RisSettings, ...] = ()
@@ -93,6 +114,14 @@ class Settings(BaseModel):
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"two are named {twice!r}")
         return peers
+
+    @property
+    def spool(self) -> Spool:
+        return Spool(self.spool_dir or self.data_dir / "spool", self.storage.min_free_bytes)
+
+    @property
+    def destination_keys(self) -> list[str]:
+        return [pacs.key for pacs in self.pacs] + [ris.key for ris in self.ris]
 
     def with_bundle(self, bundle: str | None) -> Self:
         if bundle is None:
@@ -142,7 +171,12 @@ def _from_file(file: Path) -> dict[str, Any]:
     values = read_toml(file)
     if unknown := sorted(values.keys() - Settings.model_fields.keys()):
         raise UsageError(f"wrong setting in {file}: unknown key {unknown[0]}")
-    _anchor(values, "data_dir", file.parent)
+    for key in ("data_dir", "spool_dir"):
+        _anchor(values, key, file.parent)
+    for value in values.values():
+        for table in value if isinstance(value, list) else [value]:
+            for key in FILE_KEYS if isinstance(table, dict) else ():
+                _anchor(table, key, file.parent)
     if isinstance(model := values.get("model"), dict):
         _anchor(model, "vocabulary", file.parent)
         # Anything else is a shipped bundle's name, or a hub name.
@@ -173,5 +207,5 @@ def _refuse_unknown_variables() -> None:
     for variable in os.environ:
         if variable.upper().startswith(_PREFIX):
             section, _, key = variable[len(_PREFIX) :].lower().partition("__")
-            if section not in {*Settings.model_fields, *_NOT_SETTINGS} or (key and section == "data_dir"):
+            if section not in {*Settings.model_fields, *_NOT_SETTINGS} or (key and section.endswith("_dir")):
                 raise UsageError(f"wrong setting in the environment: unknown variable {variable}")

@@ -24,6 +24,8 @@ def settings_template() -> str:
         "",
         *_comment(Settings.model_fields["data_dir"].description),
         '# data_dir = "/var/lib/monteret"',
+        *_comment(Settings.model_fields["spool_dir"].description),
+        '# spool_dir = "/mnt/monteret-spool"',
     ]
     for name, value in Settings():
         if isinstance(value, BaseModel):
@@ -36,7 +38,7 @@ def settings_template() -> str:
 
 def _keys(section: BaseModel) -> Iterator[str]:
     values: Mapping[str, Any] = section.model_dump(mode="json")
-    for key, field in type(section).model_fields.items():
+    for key, field in sorted(type(section).model_fields.items(), key=lambda item: item[0].startswith("tls")):
         yield from _comment(field.description)
         # JSON's strings, numbers and lists are also TOML's, which has no null.
         yield f"{key} = {json.dumps('' if values[key] is None else values[key])}"

@@ -21,5 +21,9 @@ class UnavailableError(MonteretError):
     """Something that the work needs, such as the database, is out of reach. Trying later may work."""
 
 
+class NotTakenError(UnavailableError):
+    """A peer certainly has not got a message: it could not be reached, or it said so."""
+
+
 class RefusedError(MonteretError):
     """A message cannot be delivered as it is. Sending the same bytes again will not help."""

@@ -30,7 +30,7 @@ class Outline:
     def on(self, layer: Grid) -> Mask:
         """The pixels inside it, indexed [y, x], of a grid that is one slice thick."""
         inside = np.zeros(layer.shape[1:], dtype=bool)
-        to_own = np.linalg.solve(self.grid.affine_lps, layer.affine_lps)
+        to_own = np.linalg.solve(self.grid.affine_lps, layer.affine_lps).astype(np.float64)
         corners = np.array([*product(*((-1, size) for size in self.grid.shape), [1])]) @ np.linalg.inv(to_own).T
         low, high = corners.min(axis=0)[:3], corners.max(axis=0)[:3]
         first, end = (np.clip(np.ceil(each), 0, layer.shape).astype(int) for each in (low, high))
@@ -70,4 +70,5 @@ def detach_outlines(measured: Evidence) -> tuple[Evidence, tuple[Outline | None,
 
 def _linear_weights(places: NDArray[np.float64], size: int) -> NDArray[np.float32]:
     """The share of each of `size` voxels (columns) in each place (rows)."""
-    return np.maximum(1 - np.abs(places.astype(np.float32)[:, None] - np.arange(size, dtype=np.float32)), 0)
+    distances = np.abs(places.astype(np.float32)[:, None] - np.arange(size, dtype=np.float32))
+    return np.asarray(np.maximum(1 - distances, 0), dtype=np.float32)

@@ -52,7 +52,9 @@ def open_database(settings: DatabaseSettings, data_dir: Path) -> Iterator[Databa
             server = stack.enter_context(private_server(data_dir))
             conninfo, connect = server.conninfo, server.connect
         # Parameters are patient data, which must not reach a log by way of an exception.
-        engine = create_engine("postgresql+psycopg://", creator=connect, pool_pre_ping=True, hide_parameters=True)
+        engine = create_engine(
+            "postgresql+psycopg://", creator=connect, pool_pre_ping=True, hide_parameters=True, max_overflow=20
+        )
         stack.callback(engine.dispose)
         _require_suitable(engine)
         yield Database(engine, conninfo)

@@ -1,6 +1,6 @@
 """A report that is about to go out."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Self
@@ -33,6 +33,9 @@ class Draft:
         assert analysis.series
         identity = StudyIdentity.from_dataset(read_header(analysis.series.files[0]))
         return cls(analysis, analysis.series, identity, datetime.now().astimezone(), uuid4(), with_evidence)
+
+    def saying(self, report: Report) -> Self:
+        return replace(self, analysis=replace(self.analysis, report=report))
 
     @property
     def report(self) -> Report:

@@ -1,51 +1,66 @@
-"""The job that turns a complete study into a draft and its messages."""
+"""The job that turns a study into a draft and its messages, or into the reason why it has none."""
 
 import faulthandler
 import logging
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import Connection, Engine, insert, select, update
+from pydicom import Dataset
+from sqlalchemy import Engine, Row, select, update
 from sqlalchemy.exc import OperationalError
 
-from pipeline.errors import MonteretError, UnavailableError
-from pipeline.report import Report
+from pipeline.dicom_text import TextReader, one_line
+from pipeline.errors import DamagedInputError, MonteretError, UnavailableError
+from pipeline.identity import StudyIdentity, read_header
+from pipeline.report import SeriesNote
 from pipeline.run import Pipeline
-from scp_node import outbox
-from scp_node.conflicts import CONTESTED, is_contested
+from scp_node import conflicts, rules, statements, versions
 from scp_node.destinations import Destination
 from scp_node.draft import Draft
 from scp_node.faults import log_fault
-from scp_node.messages import Message
-from scp_node.schema import StudyState, drafts, instances, studies
-from scp_node.settings import WorkerSettings
+from scp_node.instance import CT_CLASSES
+from scp_node.schema import NOTICE_VERSION, StudyState, instances, studies
+from scp_node.settings import RuleSettings, WorkerSettings
 from scp_node.spool import Spool
+from scp_node.versions import Released, Version
 
 log = logging.getLogger(__name__)
 
+CAME_BACK = "it came again after its images were purged; reprocess it for a new draft"
+BY_RULE = "its description is in rules.skip_series"
 _STDERR = 2
 
 
 @dataclass(frozen=True)
 class _Claim:
-    study_id: int
-    revision: int
-    attempts: int
+    study: Row[Any]
+    instances: dict[Path, Row[Any]]
     is_contested: bool
-    files: Mapping[Path, str]
-    """Each with its SOP Instance UID."""
+    last: Released | None
+
+    @property
+    def has_a_draft(self) -> bool:
+        return self.last is not None and self.last.version != NOTICE_VERSION
+
+    def image_header(self) -> Dataset | None:
+        """Of any CT image that can be read."""
+        for file, instance in self.instances.items():
+            with suppress(DamagedInputError):
+                if instance.sop_class_uid in CT_CLASSES:
+                    return read_header(file)
+        return None
 
 
 @dataclass(frozen=True)
 class _Outcome:
     state: StudyState
     reason: str | None = None
-    report: Report | None = None
-    fingerprint: str = ""
-    messages: Mapping[str, Sequence[Message]] = field(default_factory=dict)
+    passed_over: Sequence[SeriesNote] = ()
+    version: Version | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,7 @@ class Drafter:
     pipeline: Pipeline
     destinations: Sequence[Destination]
     settings: WorkerSettings
+    rules: RuleSettings = field(default_factory=RuleSettings)
 
     def draft(self, study_id: int) -> None:
         if claim := self._claim(study_id):
@@ -72,13 +88,28 @@ class Drafter:
             if study is None:
                 return None
             stored = connection.execute(select(instances).where(instances.c.study_id == study_id))
-            files = {self.spool.root / instance.path: instance.sop_uid for instance in stored}
-            return _Claim(study_id, study.revision, study.attempts, is_contested(connection, study_id), files)
+            files = {self.spool.root / instance.path: instance for instance in stored}
+            is_contested = conflicts.is_contested(connection, study_id)
+            return _Claim(study, files, is_contested, versions.latest(connection, study_id))
 
     def _decide(self, claim: _Claim) -> _Outcome:
+        study = claim.study
         if claim.is_contested:
-            return _Outcome(StudyState.HELD, CONTESTED)
-        if claim.attempts > self.settings.attempts:
+            return _Outcome(StudyState.HELD, conflicts.CONTESTED)
+        if study.purged_at and claim.has_a_draft:
+            return _Outcome(StudyState.DRAFTED, CAME_BACK)
+        if (header := claim.image_header()) is None:
+            return self._attempt(claim)
+        identity, arrived_on = StudyIdentity.from_dataset(header), study.created_at.astimezone().date()
+        if not study.ignores_rules and (cause := rules.unwanted(self.rules, identity, study.calling_ae, arrived_on)):
+            return _Outcome(StudyState.SKIPPED, cause)
+        cause = None if study.ignores_rules else rules.too_young(self.rules, header, arrived_on)
+        outcome = _Outcome(StudyState.SKIPPED, cause) if cause else self._attempt(claim)
+        is_news = outcome.state is not StudyState.DRAFTED and claim.last is None
+        return replace(outcome, version=self._notice(outcome, identity)) if is_news else outcome
+
+    def _attempt(self, claim: _Claim) -> _Outcome:
+        if claim.study.attempts > self.settings.attempts:
             return _Outcome(StudyState.FAILED, f"its analysis was cut off {self.settings.attempts} times")
         try:
             with _exit_after(self.settings.timeout_seconds):
@@ -88,62 +119,67 @@ class Drafter:
         except MonteretError as error:
             return _Outcome(StudyState.FAILED, str(error))
         except Exception as error:  # noqa: BLE001 - it is logged, and the study fails visibly
-            return _Outcome(StudyState.FAILED, log_fault(log, f"Study {claim.study_id} could not be analysed", error))
+            return _Outcome(StudyState.FAILED, log_fault(log, f"Study {claim.study.id} could not be analysed", error))
 
     def _analyse(self, claim: _Claim) -> _Outcome:
-        analysis = self.pipeline.analyse_study(sorted(claim.files))
-        report = analysis.report
+        left_out = self._series_left_out(claim)
+        files = sorted(file for file, instance in claim.instances.items() if instance.series_uid not in left_out)
+        if left_out and not files:
+            return _Outcome(StudyState.SKIPPED, "all its series are in rules.skip_series", [*left_out.values()])
+        analysis = self.pipeline.analyse_study(files)
+        report, last = analysis.report, claim.last
+        passed_over = [*report.passed_over, *left_out.values()]
         if analysis.series is None:
-            return _Outcome(StudyState.SKIPPED, report.reason, report)
+            return _Outcome(StudyState.SKIPPED, report.reason, passed_over)
         # Building evidence can be what ran out of time or memory, so the last of several attempts does without it.
-        draft = Draft.issue(analysis, with_evidence=claim.attempts < max(self.settings.attempts, 2))
-        analysed = sorted(claim.files[file] for file in draft.files)
-        return _Outcome(
-            StudyState.DRAFTED,
-            report=report,
-            fingerprint=sha256("\n".join([*analysed, repr(draft.identity), report.text]).encode()).hexdigest(),
-            messages={destination.key: destination.messages(draft) for destination in self.destinations},
-        )
+        draft = Draft.issue(analysis, with_evidence=claim.study.attempts < max(self.settings.attempts, 2))
+        analysed = sorted(claim.instances[file].sop_uid for file in draft.files)
+        fingerprint = sha256("\n".join([*analysed, repr(draft.identity), report.text]).encode()).hexdigest()
+        if last and last.fingerprint == fingerprint:
+            return _Outcome(StudyState.DRAFTED, passed_over=passed_over)
+        number, replaced = (last.version + 1, last.reports) if last else (1, {})
+        if last and replaced:
+            draft = draft.saying(statements.as_version(report, number, last.released_at))
+        messages = {each.key: each.messages(draft, replaced.get(each.key)) for each in self.destinations}
+        version = Version(number, fingerprint, draft.report, draft.identity, messages)
+        return _Outcome(StudyState.DRAFTED, passed_over=passed_over, version=version)
+
+    def _series_left_out(self, claim: _Claim) -> dict[str, SeriesNote]:
+        if claim.study.ignores_rules or not self.rules.skip_series:
+            return {}
+        examples = {instance.series_uid: file for file, instance in claim.instances.items()}
+        described = {uid: TextReader(read_header(file)).prose("SeriesDescription") for uid, file in examples.items()}
+        return {
+            uid: SeriesNote(series_uid=uid, description=one_line(description), reason=BY_RULE)
+            for uid, description in described.items()
+            if rules.skips_series(self.rules, description)
+        }
+
+    def _notice(self, outcome: _Outcome, identity: StudyIdentity) -> Version | None:
+        cause = outcome.reason if outcome.state is StudyState.SKIPPED else None
+        statement = statements.no_draft(self.pipeline.bundle.name, cause or "its analysis failed")
+        messages = {each.key: each.notices(statement, identity) for each in self.destinations}
+        return Version(NOTICE_VERSION, "", statement, identity, messages) if any(messages.values()) else None
 
     def _finish(self, claim: _Claim, outcome: _Outcome) -> None:
-        """The state, the draft and its messages commit together, and only if no image has arrived meanwhile."""
-        passed_over = [note.model_dump() for note in outcome.report.passed_over] if outcome.report else []
+        """The outcome, the draft and its messages commit together, and only if no image has arrived meanwhile."""
+        study_id, passed_over = claim.study.id, [note.model_dump() for note in outcome.passed_over]
         with self.engine.begin() as connection:
             finished = connection.execute(
                 update(studies)
-                .where(studies.c.id == claim.study_id, studies.c.revision == claim.revision)
+                .where(studies.c.id == study_id, studies.c.revision == claim.study.revision)
                 .where(studies.c.state == StudyState.DRAFTING)
-                .values(state=outcome.state, reason=outcome.reason, passed_over=passed_over)
+                .values(state=StudyState.WAITING, outcome=outcome.state, reason=outcome.reason, passed_over=passed_over)
             )
             if not finished.rowcount:
-                log.info("Study %d changed while it was analysed", claim.study_id)
+                log.info("Study %d changed while it was analysed", study_id)
                 return
-            if outcome.state is StudyState.DRAFTED:
-                _store(connection, claim.study_id, outcome)
-        # A reason can quote a series description, so it is left to `monteret status`.
-        log.info("Study %d is %s", claim.study_id, outcome.state)
-
-
-def _store(connection: Connection, study_id: int, outcome: _Outcome) -> None:
-    assert outcome.report is not None
-    last = connection.execute(
-        select(drafts.c.version, drafts.c.fingerprint)
-        .where(drafts.c.study_id == study_id)
-        .order_by(drafts.c.version.desc())
-    ).first()
-    if last and last.fingerprint == outcome.fingerprint:
-        return
-    stored = connection.execute(
-        insert(drafts)
-        .values(
-            study_id=study_id,
-            version=last.version + 1 if last else 1,
-            fingerprint=outcome.fingerprint,
-            report=outcome.report.model_dump(mode="json"),
-        )
-        .returning(drafts.c.id)
-    )
-    outbox.post(connection, stored.scalar_one(), outcome.messages)
+            versions.drop_staged(connection, study_id)
+            if outcome.version:
+                versions.stage(connection, study_id, outcome.version)
+            if claim.is_contested:
+                conflicts.warn_rivals(connection, study_id)
+            conflicts.note_moved_images(connection, study_id)
 
 
 @contextmanager

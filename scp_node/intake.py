@@ -1,127 +1,139 @@
 """Taking in one instance: first the file, then its row, and only then is it ours."""
 
-from dataclasses import dataclass
+import errno
+import logging
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass, field
 from datetime import timedelta
-from hashlib import sha256
-from io import BytesIO
+from typing import Any
 
-from pydicom import dcmread, uid
-from sqlalchemy import Connection, Engine, and_, func, update
-from sqlalchemy.dialects.postgresql import insert
+from pydicom.uid import UID
+from sqlalchemy import Connection, Engine, Row, func, text, update
 
-from pipeline.errors import DamagedInputError, RefusedError
-from scp_node.schema import StudyState, instances, studies
-from scp_node.spool import Spool
+from pipeline.errors import RefusedError
+from scp_node import audit
+from scp_node.dimse.commands import Request
+from scp_node.instance import CT_CLASSES, DataSet, Instance, file_header
+from scp_node.schema import StudyState, studies
+from scp_node.settings import DicomSettings
+from scp_node.spool import Spool, folder_of
 
-CT_CLASSES = frozenset({uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage})
+log = logging.getLogger(__name__)
 
-_REQUIRED = {
-    "study_uid": "StudyInstanceUID",
-    "series_uid": "SeriesInstanceUID",
-    "sop_uid": "SOPInstanceUID",
-    "sop_class_uid": "SOPClassUID",
-}
-_OPTIONAL = {"patient_id": "PatientID", "issuer": "IssuerOfPatientID", "accession": "AccessionNumber"}
-# Four times what the standard allows, and within what a database index takes.
-_MAX_LENGTH = 256
+HEAD_START = timedelta(seconds=1)
+"""From a sender's leaving to the analysis. One that opens an association for each image is back by then."""
+
+# As text, since these run for every instance, and building them costs more than running them.
+_IDENTITY = "study_uid = :study_uid AND patient_id = :patient_id AND issuer = :issuer"
+_LOCK_STUDY = text(f"SELECT id, state, instances FROM studies WHERE {_IDENTITY} FOR NO KEY UPDATE")
+_ADD_STUDY = text("""
+    INSERT INTO studies (study_uid, patient_id, issuer, accession, calling_ae, state, quiet_at)
+    VALUES (:study_uid, :patient_id, :issuer, :accession, :calling_ae, 'receiving', now())
+    ON CONFLICT ON CONSTRAINT studies_identity DO NOTHING
+""")
+_RECORD = text("""
+    WITH earlier AS (SELECT path FROM instances WHERE study_id = :study_id AND sop_uid = :sop_uid), recorded AS (
+        INSERT INTO instances (study_id, sop_uid, series_uid, sop_class_uid, path)
+        VALUES (:study_id, :sop_uid, :series_uid, :sop_class_uid, :path)
+        ON CONFLICT (study_id, sop_uid) DO UPDATE
+        SET series_uid = excluded.series_uid, sop_class_uid = excluded.sop_class_uid, path = excluded.path
+    )
+    SELECT path FROM earlier
+""")
+_ARRIVED = "quiet_at = now() + :quiet, instances = instances + :added, is_urgent = is_urgent OR :is_urgent"
+_POSTPONE = text(f"UPDATE studies SET {_ARRIVED} WHERE id = :study_id")
+_REOPEN = text(f"""
+    UPDATE studies SET {_ARRIVED}, state = 'receiving', reason = NULL, attempts = 0, revision = revision + 1,
+        start_at = NULL, changed_at = now(), accession = coalesce(nullif(:accession, ''), accession)
+    WHERE id = :study_id
+""")
 
 
 @dataclass(frozen=True)
-class Instance:
-    content: bytes
-    """A Part 10 file, with the data set exactly as it was sent."""
-    study_uid: str
-    series_uid: str
-    sop_uid: str
-    sop_class_uid: str
-    patient_id: str
-    issuer: str
-    accession: str
+class Sender:
+    """For the length of one association."""
 
-    @classmethod
-    def parse(cls, content: bytes) -> "Instance":
-        """Raises `DamagedInputError` if it cannot be read, and `RefusedError` if it cannot be filed."""
-        keywords = _REQUIRED | _OPTIONAL
-        try:
-            header = dcmread(BytesIO(content), stop_before_pixels=True, specific_tags=list(keywords.values()))
-            values = {
-                name: str(header.get(keyword) or "").replace("\0", "").strip() for name, keyword in keywords.items()
-            }
-        except Exception as error:  # pydicom has no one class for what it cannot parse
-            raise DamagedInputError("the data set cannot be parsed") from error
-        for name, keyword in keywords.items():
-            if name in _REQUIRED and not values[name]:
-                raise RefusedError(f"{keyword} is missing")
-            if len(values[name]) > _MAX_LENGTH:
-                raise RefusedError(f"{keyword} is too long")
-        if values["sop_uid"] != header.file_meta.MediaStorageSOPInstanceUID:
-            raise RefusedError("SOPInstanceUID differs from that of the request")
-        return cls(content, **values)
+    ae_title: str
+    address: str
+    series: set[tuple[int, str]] = field(default_factory=set)
+    """What it has sent so far, by the study's ID and the series' UID."""
 
-    @property
-    def spool_name(self) -> str:
-        """Made of hashes alone, so that no value from a sender is ever part of a path."""
-        study = sha256("\0".join((self.study_uid, self.patient_id, self.issuer)).encode()).hexdigest()
-        return f"{study[:2]}/{study[2:32]}/{sha256(self.content).hexdigest()[:32]}.dcm"
+    def __str__(self) -> str:
+        return f"{self.ae_title}@{self.address}"
 
 
 @dataclass(frozen=True)
 class Intake:
     engine: Engine
     spool: Spool
-    quiet: timedelta
+    settings: DicomSettings
+    urgent_callers: Collection[str] = ()
 
-    def store(self, instance: Instance, calling_ae: str) -> None:
+    @property
+    def max_bytes(self) -> int:
+        return self.settings.max_instance_mb << 20
+
+    def store(self, request: Request, syntax: UID, data: Iterable[bytes | memoryview], sender: Sender) -> None:
         """Once this returns, the instance survives a power cut and its study will be looked at."""
-        name = instance.spool_name
-        self.spool.write(name, instance.content)
+        header = file_header(request.sop_class_uid, request.sop_uid, syntax)
+        with self.spool.receiving(self._limited(header, data)) as arrival:
+            data_set = DataSet(arrival.file, len(header), syntax, self.max_bytes)
+            instance = Instance.of(data_set, request.sop_uid)
+            name = self.spool.keep(arrival, folder_of(instance.study_uid, instance.patient_id, instance.issuer))
+            with self.engine.begin() as connection:
+                study = _locked_study(connection, instance, sender)
+                is_urgent = request.is_urgent or sender.ae_title in self.urgent_callers
+                if (study.id, instance.series_uid) not in sender.series:
+                    is_urgent = is_urgent or data_set.is_urgent()
+                    detail = f"series {instance.series_uid}"
+                    audit.record(connection, str(sender), audit.Action.RECEIVED, study.id, detail)
+                self._record(connection, study, instance, name, sender, is_urgent=is_urgent)
+        sender.series.add((study.id, instance.series_uid))
+
+    def part_with(self, sender: Sender) -> None:
+        """A sender that has released its association has probably sent all, so the analysis need not wait."""
         with self.engine.begin() as connection:
-            study_id, state = self._note_arrival(connection, instance, calling_ae)
-            is_news = _record(connection, study_id, instance, name)
-            # Only images reopen a study, or our own SR, routed back, would start a loop. A resend retries a failure.
-            if instance.sop_class_uid in CT_CLASSES and (is_news or state == StudyState.FAILED):
+            for study_id in sorted({study_id for study_id, _ in sender.series}):
                 connection.execute(
                     update(studies)
-                    .where(studies.c.id == study_id)
-                    .values(state=StudyState.RECEIVING, reason=None, attempts=0, revision=studies.c.revision + 1)
+                    .where(studies.c.id == study_id, studies.c.state == StudyState.RECEIVING)
+                    .values(start_at=func.now() + HEAD_START)
                 )
 
-    def _note_arrival(self, connection: Connection, instance: Instance, calling_ae: str) -> tuple[int, str]:
-        """Push back the study's deadline. This locks its row until the commit."""
-        quiet_at = func.now() + self.quiet
-        is_this = and_(
-            studies.c.study_uid == instance.study_uid,
-            studies.c.patient_id == instance.patient_id,
-            studies.c.issuer == instance.issuer,
+    def _limited(self, header: bytes, data: Iterable[bytes | memoryview]) -> Iterator[bytes | memoryview]:
+        yield header
+        size = 0
+        for piece in data:
+            if (size := size + len(piece)) > self.max_bytes:
+                raise RefusedError("it is larger than dicom.max_instance_mb")
+            yield piece
+
+    def _record(
+        self, connection: Connection, study: Row[Any], instance: Instance, name: str, sender: Sender, *, is_urgent: bool
+    ) -> None:
+        # A purge deletes files while it holds the study's lock, which is now ours.
+        if not (self.spool.root / name).exists():
+            raise OSError(errno.EAGAIN, "its study was being purged")
+        values = asdict(instance) | {"study_id": study.id, "path": name}
+        earlier = connection.scalar(_RECORD, values)
+        if earlier is None and study.instances >= self.settings.max_study_instances:
+            (self.spool.root / name).unlink()
+            raise RefusedError("its study has reached dicom.max_study_instances")
+        if earlier not in (None, name):
+            log.warning("Study %d has an instance that came again with other content", study.id)
+            audit.record(connection, str(sender), audit.Action.CHANGED, study.id, f"instance {instance.sop_uid}")
+        # Only images reopen a study, or our own SR, routed back, would start a loop. A resend retries a failure.
+        is_news = instance.sop_class_uid in CT_CLASSES and (earlier != name or study.state == StudyState.FAILED)
+        quiet = timedelta(seconds=self.settings.quiet_seconds)
+        connection.execute(
+            _REOPEN if is_news and study.state != StudyState.RETRACTED else _POSTPONE,
+            values | {"quiet": quiet, "added": int(earlier is None), "is_urgent": is_urgent},
         )
-        known = update(studies).where(is_this).values(quiet_at=quiet_at).returning(studies.c.id, studies.c.state)
-        # An insert uses up a study number even when it meets the row, and people read those numbers.
-        if study := connection.execute(known).first():
-            return study.id, study.state
-        study = connection.execute(
-            insert(studies)
-            .values(
-                study_uid=instance.study_uid,
-                patient_id=instance.patient_id,
-                issuer=instance.issuer,
-                accession=instance.accession,
-                calling_ae=calling_ae,
-                state=StudyState.RECEIVING,
-                quiet_at=quiet_at,
-            )
-            .on_conflict_do_update(constraint="studies_identity", set_={"quiet_at": quiet_at})
-            .returning(studies.c.id, studies.c.state)
-        ).one()
-        return study.id, study.state
 
 
-def _record(connection: Connection, study_id: int, instance: Instance, name: str) -> bool:
-    """Whether the instance is new or has changed. The file of one that has changed stays in the spool."""
-    values = {"series_uid": instance.series_uid, "sop_class_uid": instance.sop_class_uid, "path": name}
-    recorded = connection.execute(
-        insert(instances)
-        .values(study_id=study_id, sop_uid=instance.sop_uid, **values)
-        .on_conflict_do_update(index_elements=["study_id", "sop_uid"], set_=values, where=instances.c.path != name)
-        .returning(instances.c.study_id)
-    )
-    return recorded.first() is not None
+def _locked_study(connection: Connection, instance: Instance, sender: Sender) -> Row[Any]:
+    values = asdict(instance) | {"calling_ae": sender.ae_title}
+    # An insert uses up a study number even when it meets the row, and people read those numbers.
+    while not (study := connection.execute(_LOCK_STUDY, values).first()):
+        connection.execute(_ADD_STUDY, values)
+    return study

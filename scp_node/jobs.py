@@ -8,9 +8,19 @@ DRAFT = "draft"
 DELIVER = "deliver"
 """A task with a queue for each destination. Its argument is a delivery's ID."""
 
+URGENT = 100
+"""A priority. Any other job starts at 0, and drops by 1 each time that its worker dies."""
+
 # Never opened: every job goes through the caller's connection.
 _app = App(connector=SyncPsycopgConnector())
 
 
-def defer(connection: Connection, task: str, queue: str, row_id: int) -> None:
-    _app.configure_task(task, queue=queue, connection=connection.connection.driver_connection).defer(row_id=row_id)
+def defer(connection: Connection, task: str, queue: str, row_id: int, *, is_urgent: bool = False) -> None:
+    """Two jobs for one row never run at once."""
+    _app.configure_task(
+        task,
+        queue=queue,
+        lock=f"{task} {row_id}",
+        priority=URGENT if is_urgent else 0,
+        connection=connection.connection.driver_connection,
+    ).defer(row_id=row_id)

@@ -4,18 +4,19 @@ import logging
 import socket
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import BytesIO
 from typing import Self
 
 from pydicom import dcmread
 from pydicom.dataset import Dataset
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from pynetdicom import AE, evt
 from pynetdicom.association import Association
 
 from pipeline.dicom_text import without_warnings
-from pipeline.errors import MonteretError, RefusedError, UnavailableError
+from pipeline.errors import MonteretError, NotTakenError, RefusedError, UnavailableError
 from scp_node.pacs_settings import PacsSettings
 from scp_node.schema import MessageKind
 
@@ -33,12 +34,15 @@ STATUSES: tuple[tuple[int, int, type[MonteretError] | None, str], ...] = (
     (0x0124, 0x0124, RefusedError, "does not authorise this node to store"),
     (0xA900, 0xA9FF, RefusedError, "finds that the object does not match its class"),
     (0xC000, 0xCFFF, RefusedError, "cannot understand the object"),
-    (0xA700, 0xA7FF, UnavailableError, "is out of resources"),
+    (0xA700, 0xA7FF, NotTakenError, "is out of resources"),
     (0x0000, 0xFFFF, UnavailableError, "failed to store the object"),
 )
+VERIFICATION = UID("1.2.840.10008.1.1")
 SYNTAX_NOT_SUPPORTED = (0x03, 0x04)  # PS3.8 table 9-18: the abstract syntax, the transfer syntaxes.
 REMEDIES = {
     MessageKind.REPORT: "set its sr_class to one that it does",
+    MessageKind.RETRACTION: "set its sr_class to one that it does",
+    MessageKind.REJECTION_NOTE: "turn off its send_rejection_notes",
     MessageKind.MEASUREMENTS: "change its sr_class, or turn off its send_measurements",
     MessageKind.KEY_IMAGE: "turn off its send_key_images",
     MessageKind.SEGMENTATION: "turn off its send_segmentation",
@@ -47,14 +51,29 @@ REMEDIES = {
 
 def send_to_pacs(payload: bytes, pacs: PacsSettings, calling_ae: str, kind: MessageKind = MessageKind.REPORT) -> None:
     """Return once the PACS has stored this Part 10 file. No error quotes the PACS, which may name the patient."""
-    who = f"PACS {pacs.name!r} at {pacs.host}:{pacs.port}"
-    status = _store(_read(payload), pacs, calling_ae, who, REMEDIES[kind])
+    dataset = _read(payload)
+
+    def store(association: Association) -> Dataset:
+        if all(context.transfer_syntax == [ImplicitVRLittleEndian] for context in association.accepted_contexts):
+            _decode(dataset)
+        return association.send_c_store(dataset)
+
+    status = _ask(store, dataset.SOPClassUID, pacs, calling_ae, REMEDIES[kind])
     failure, meaning = next(row[2:] for row in STATUSES if row[0] <= status <= row[1])
-    message = f"{who} {meaning} (status {status:04X})"
+    message = f"{_described(pacs)} {meaning} (status {status:04X})"
     if failure:
         raise failure(message)
     if status:
         logger.warning(message)
+
+
+def echo(pacs: PacsSettings, calling_ae: str) -> None:
+    if status := _ask(Association.send_c_echo, VERIFICATION, pacs, calling_ae, "it may still take objects"):
+        raise UnavailableError(f"{_described(pacs)} answered an echo with status {status:04X}")
+
+
+def _described(pacs: PacsSettings) -> str:
+    return f"PACS {pacs.name!r} at {pacs.host}:{pacs.port}"
 
 
 def _read(payload: bytes) -> Dataset:
@@ -68,50 +87,64 @@ def _decode(dataset: Dataset) -> None:
         dataset.walk(lambda _dataset, _element: None)
 
 
-def _store(dataset: Dataset, pacs: PacsSettings, calling_ae: str, who: str, remedy: str) -> int:
-    entity = AE(calling_ae)
-    entity.connection_timeout = entity.acse_timeout = pacs.timeout_seconds
-    entity.dimse_timeout = entity.network_timeout = pacs.timeout_seconds
-    # A context for each, so that the stored bytes go as they are if they can. Converting a segmentation takes seconds.
-    for syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian):
-        entity.add_requested_context(dataset.SOPClassUID, syntax)
-
-    with _Watchdog(pacs.timeout_seconds) as watchdog:
-        handlers: list[evt.EventHandlerType] = [
-            (evt.EVT_ACSE_SENT, watchdog.watch),
-            (evt.EVT_CONN_OPEN, watchdog.note_connection),
-        ]
-        try:
-            association = entity.associate(pacs.host, pacs.port, ae_title=pacs.ae_title, evt_handlers=handlers)
-        except (OSError, UnicodeError) as error:
-            raise UnavailableError(f"{who} cannot be reached: its host name does not resolve") from error
-        _check_accepted(association, dataset, who, remedy)
-        if all(context.transfer_syntax == [ImplicitVRLittleEndian] for context in association.accepted_contexts):
-            _decode(dataset)
+def _ask(
+    request: Callable[[Association], Dataset], sop_class: UID, pacs: PacsSettings, calling_ae: str, remedy: str
+) -> int:
+    """The status of one request, on an association of its own."""
+    who = _described(pacs)
+    with _associating(sop_class, pacs, calling_ae) as (association, watchdog):
+        _check_accepted(association, sop_class, who, remedy)
+        failure = UnavailableError if association.is_established else NotTakenError
         with suppress(RuntimeError):  # Raised when the association is not, or is no longer, established.
             try:
-                answer = association.send_c_store(dataset)
+                answer = request(association)
             finally:
                 association.release()
             if "Status" in answer:
                 return int(answer.Status)
 
     if not watchdog.connected:
-        raise UnavailableError(f"{who} cannot be reached: no connection could be made")
+        raise failure(f"{who} cannot be reached: no {'TLS ' * pacs.tls}connection could be made")
     if watchdog.expired:
-        raise UnavailableError(f"{who} did not answer within {pacs.timeout_seconds:g} s")
-    raise UnavailableError(f"{who} broke off the association")
+        raise failure(f"{who} did not answer within {pacs.timeout_seconds:g} s")
+    raise failure(f"{who} broke off the association")
 
 
-def _check_accepted(association: Association, dataset: Dataset, who: str, remedy: str) -> None:
+@contextmanager
+def _associating(sop_class: UID, pacs: PacsSettings, calling_ae: str) -> Iterator[tuple[Association, "_Watchdog"]]:
+    entity, tls = AE(calling_ae), pacs.tls_context()
+    entity.connection_timeout = entity.acse_timeout = pacs.timeout_seconds
+    entity.dimse_timeout = entity.network_timeout = pacs.timeout_seconds
+    # A context for each, so that the stored bytes go as they are if they can. Converting a segmentation takes seconds.
+    for syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian):
+        entity.add_requested_context(sop_class, syntax)
+    with _Watchdog(pacs.timeout_seconds) as watchdog:
+        handlers: list[evt.EventHandlerType] = [
+            (evt.EVT_ACSE_SENT, watchdog.watch),
+            (evt.EVT_CONN_OPEN, watchdog.note_connection),
+        ]
+        try:
+            association = entity.associate(
+                pacs.host,
+                pacs.port,
+                ae_title=pacs.ae_title,
+                tls_args=(tls, pacs.host) if tls else None,
+                evt_handlers=handlers,
+            )
+        except (OSError, UnicodeError) as error:
+            raise NotTakenError(f"{_described(pacs)} cannot be reached: its host name does not resolve") from error
+        yield association, watchdog
+
+
+def _check_accepted(association: Association, sop_class: UID, who: str, remedy: str) -> None:
     if association.is_rejected and (rejection := association.acceptor.primitive):
         # Even a permanent rejection is about the caller, and not the object. It ends when the PACS is told of us.
-        raise UnavailableError(f"{who} rejected the association: {rejection.reason_str}")
+        raise NotTakenError(f"{who} rejected the association: {rejection.reason_str}")
     if association.accepted_contexts or not association.rejected_contexts:
         return
     if all(context.result in SYNTAX_NOT_SUPPORTED for context in association.rejected_contexts):
-        raise RefusedError(f"{who} does not take {dataset.SOPClassUID.name}: {remedy}")
-    raise UnavailableError(f"{who} declined {dataset.SOPClassUID.name} and gave no reason")
+        raise RefusedError(f"{who} does not take {sop_class.name}: {remedy}")
+    raise NotTakenError(f"{who} declined {sop_class.name} and gave no reason")
 
 
 class _Watchdog:
@@ -125,6 +158,7 @@ class _Watchdog:
         self.connected = False
         self._deadline = time.monotonic() + seconds
         self._socket: socket.socket | None = None
+        self._theirs: list[socket.socket | None] = []
         self._timer = threading.Timer(seconds, self._cut)
         self._timer.daemon = True
 
@@ -133,13 +167,14 @@ class _Watchdog:
 
     def __exit__(self, *_: object) -> None:
         self._timer.cancel()
-        if self._socket:
-            self._socket.close()
+        for each in filter(None, (self._socket, *self._theirs)):
+            each.close()
 
     def watch(self, event: evt.Event) -> None:
         """The association request is the first event, and comes just before the socket connects."""
-        if self._socket is None and event.assoc.dul.socket:
-            self._socket = event.assoc.dul.socket.socket
+        if self._socket is None and (transport := event.assoc.dul.socket) and transport.socket:
+            # TLS takes the socket over, so the timer needs a descriptor of its own.
+            self._socket, self._theirs = transport.socket.dup(), [transport.socket]
             self._timer.start()
 
     def note_connection(self, _: evt.Event) -> None:

@@ -2,12 +2,14 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import ConfigDict, Field
+
+from hl7_out.tls import TlsClient
 
 SrClass = Literal["basic_text", "enhanced", "comprehensive"]
 
 
-class PacsSettings(BaseModel):
+class PacsSettings(TlsClient):
     """A PACS that gets each draft as a Structured Report."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
@@ -32,3 +34,11 @@ class PacsSettings(BaseModel):
     send_segmentation: bool = Field(
         default=False, description="Also send a DICOM SEG of the regions and findings, of about 0.2 MB for each slice."
     )
+    send_rejection_notes: bool = Field(
+        default=True, description="With a retraction, also send an IHE rejection note that names the withdrawn objects."
+    )
+
+    @property
+    def key(self) -> str:
+        """Its name in the outbox."""
+        return f"pacs:{self.name}"

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import (
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     ForeignKey,
@@ -16,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     UniqueConstraint,
+    false,
     func,
     text,
 )
@@ -26,23 +28,42 @@ class StudyState(StrEnum):
     RECEIVING = "receiving"
     QUEUED = "queued"
     DRAFTING = "drafting"
+    WAITING = "waiting"
+    """Analysed, while its quiet period still runs."""
     DRAFTED = "drafted"
     SKIPPED = "skipped"
     FAILED = "failed"
     HELD = "held"
+    RETRACTED = "retracted"
+
+
+IN_PROGRESS = (StudyState.RECEIVING, StudyState.QUEUED, StudyState.DRAFTING, StudyState.WAITING)
 
 
 class DeliveryState(StrEnum):
+    STAGED = "staged"
+    """Of a draft that is not yet released. Nobody is shown it."""
     PENDING = "pending"
     DELIVERED = "delivered"
     HELD = "held"
     DEAD = "dead"
+    PARKED = "parked"
+    SHADOW = "shadow"
+    CANCELLED = "cancelled"
+
+
+NEEDS_A_PERSON = (DeliveryState.HELD, DeliveryState.DEAD, DeliveryState.PARKED)
+UNDELIVERED = (DeliveryState.PENDING, *NEEDS_A_PERSON)
 
 
 class MessageKind(StrEnum):
-    """A report is the SR or the ORU. The rest are evidence for it."""
+    """A report is the SR or the ORU. Those after `REJECTION_NOTE` are evidence for it."""
 
     REPORT = "report"
+    NOTICE = "notice"
+    """That no draft is coming."""
+    RETRACTION = "retraction"
+    REJECTION_NOTE = "rejection_note"
     MEASUREMENTS = "measurements"
     KEY_IMAGE = "key_image"
     SEGMENTATION = "segmentation"
@@ -54,6 +75,9 @@ class MessageKind(StrEnum):
         return self.value.replace("_", " ")
 
 
+WITHDRAWALS = (MessageKind.RETRACTION, MessageKind.REJECTION_NOTE)
+NOTICE_VERSION = 0
+
 metadata = MetaData()
 
 
@@ -63,6 +87,10 @@ def _id() -> Column[int]:
 
 def _created_at() -> Column[Any]:
     return Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.now())
+
+
+def _moment(name: str) -> Column[Any]:
+    return Column(name, DateTime(timezone=True))
 
 
 studies = Table(
@@ -83,8 +111,22 @@ studies = Table(
     Column("quiet_at", DateTime(timezone=True), nullable=False),
     Column("passed_over", JSON, nullable=False, server_default="[]"),
     _created_at(),
+    # Set once its sender has left. The analysis may start then, ahead of `quiet_at`.
+    _moment("start_at"),
+    # When a CT image last changed it, or a person asked for a new draft.
+    Column("changed_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    # The state that follows `waiting`.
+    Column("outcome", Text),
+    Column("instances", Integer, nullable=False, server_default="0"),
+    Column("is_urgent", Boolean, nullable=False, server_default=false()),
+    Column("ignores_rules", Boolean, nullable=False, server_default=false()),
+    # When a person said that this is the right patient for the Study UID.
+    _moment("confirmed_at"),
+    # When its images were deleted.
+    _moment("purged_at"),
     UniqueConstraint("study_uid", "patient_id", "issuer", name="studies_identity"),
-    Index("studies_receiving", "quiet_at", postgresql_where=text("state = 'receiving'")),
+    # No index has a column that each instance changes, so that an arrival writes to none of them.
+    Index("studies_by_state", "state", "id"),
 )
 
 instances = Table(
@@ -97,6 +139,7 @@ instances = Table(
     # Relative to the spool, and named for the content.
     Column("path", Text, nullable=False),
     _created_at(),
+    Index("instances_by_uid", "sop_uid"),
 )
 
 drafts = Table(
@@ -104,11 +147,16 @@ drafts = Table(
     metadata,
     _id(),
     Column("study_id", ForeignKey("studies.id", ondelete="CASCADE"), nullable=False),
+    # From 1. The row of a notice that no draft is coming has `NOTICE_VERSION`.
     Column("version", Integer, nullable=False),
     # Of the images analysed, their identity and the text, to tell a repeat from a new version.
     Column("fingerprint", Text, nullable=False),
     Column("report", JSON, nullable=False),
     _created_at(),
+    # Whom and which order it was filed under.
+    Column("identity", JSON, nullable=False, server_default="{}"),
+    # Empty until the quiet period has ended with nothing new.
+    _moment("released_at"),
     UniqueConstraint("study_id", "version", name="drafts_version"),
 )
 
@@ -127,10 +175,43 @@ deliveries = Table(
     Column("reason", Text),
     Column("attempts", Integer, nullable=False, server_default="0"),
     # Empty while a job for it is in the queue.
-    Column("due_at", DateTime(timezone=True)),
-    Column("delivered_at", DateTime(timezone=True)),
+    _moment("due_at"),
+    _moment("delivered_at"),
     _created_at(),
     Column("kind", Text, nullable=False, server_default=MessageKind.REPORT.value),
+    # Its release or its replay, from which it is retried for a time.
+    Column("posted_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    # When what it says was new. A RIS's limit on age counts from here.
+    Column("as_of", DateTime(timezone=True), nullable=False, server_default=func.now()),
+    # Attempts that are not known to have failed. One is counted before it is made.
+    Column("possible_arrivals", Integer, nullable=False, server_default="0"),
     Index("deliveries_draft", "draft_id"),
+    Index("deliveries_by_state", "state", "destination"),
     Index("deliveries_pending", "due_at", postgresql_where=text("state = 'pending'")),
+)
+
+pauses = Table("pauses", metadata, Column("destination", Text, primary_key=True), _created_at())
+
+heartbeats = Table(
+    "heartbeats",
+    metadata,
+    Column("process", Text, primary_key=True),
+    Column("host", Text, primary_key=True),
+    Column("seen_at", DateTime(timezone=True), nullable=False),
+)
+
+audit_trail = Table(
+    "audit_trail",
+    metadata,
+    _id(),
+    _created_at(),
+    Column("actor", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    # Copies and no foreign key, since the trail outlives a purged study.
+    Column("study_id", BigInteger),
+    Column("study_uid", Text),
+    Column("patient_id", Text),
+    Column("detail", Text, nullable=False),
+    Index("audit_trail_by_study", "study_id"),
+    Index("audit_trail_by_patient", "patient_id"),
 )

@@ -5,6 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from hl7_out.tls import TlsServer
+
 
 def _ae_title(title: str) -> str:
     """PS3.5 6.2, value representation AE."""
@@ -22,7 +24,7 @@ def _caller(rule: str) -> str:
 AeTitle = Annotated[str, AfterValidator(_ae_title)]
 
 
-class DicomSettings(BaseModel):
+class DicomSettings(TlsServer):
     """Where the node listens for C-ECHO and C-STORE."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -36,10 +38,13 @@ class DicomSettings(BaseModel):
     quiet_seconds: float = Field(
         30, gt=0, le=86400, description="A study is complete once nothing has arrived for this long."
     )
+    max_associations: int = Field(64, ge=1, le=1024, description="Further senders are told to try again later.")
+    max_instance_mb: int = Field(4096, ge=1, description="A larger instance is refused, as sent or once inflated.")
+    max_study_instances: int = Field(50_000, ge=1, description="A study's further instances are refused.")
 
     @model_validator(mode="after")
     def _open_only_to_named_callers(self) -> Self:
-        if not self.allowed_callers and not _is_loopback(self.host):
+        if not self.allowed_callers and not is_loopback(self.host):
             raise ValueError(f"host {self.host} is open to the network, so allowed_callers must name the senders")
         return self
 
@@ -63,7 +68,51 @@ class WorkerSettings(BaseModel):
     )
 
 
-def _is_loopback(host: str) -> bool:
+class RuleSettings(BaseModel):
+    """Which studies get a draft, and which go first. The others are skipped, with the reason."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    callers: tuple[AeTitle, ...] = Field((), description="Only studies first sent by these AE titles. Empty: by any.")
+    skip_callers: tuple[AeTitle, ...] = Field((), description="No studies first sent by these AE titles.")
+    max_study_age_days: int = Field(
+        0, ge=0, description="Skip a study that was older when it arrived, such as a prefetched prior. 0: no limit."
+    )
+    min_patient_age: int = Field(18, ge=0, le=150, description="In years. The measurements' thresholds are for adults.")
+    skip_series: tuple[str, ...] = Field(
+        (), description='Series descriptions that are never analysed, such as "*bone*". Case does not count.'
+    )
+    urgent_callers: tuple[AeTitle, ...] = Field((), description="Their studies go first, as do those marked STAT.")
+
+
+class OutboxSettings(BaseModel):
+    """Whether anything is sent."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    shadow: bool = Field(
+        False, description="Draft, but send nothing. Start with true, and read the drafts for a while."
+    )
+
+
+class StorageSettings(BaseModel):
+    """How long things are kept. Nothing is deleted from a study that is unfinished, held, failed or undelivered."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    images_days: float = Field(30, ge=0, le=36500, description="A study's images, from its last arrival. 0: for ever.")
+    records_days: float = Field(0, ge=0, le=36500, description="Its drafts, messages and identity. 0: for ever.")
+    audit_days: float = Field(0, ge=0, le=36500, description="The audit trail. 0: for ever.")
+    min_free_gb: float = Field(
+        1, ge=0, description="With less free space, instances are refused. Below twice this, images go early."
+    )
+
+    @property
+    def min_free_bytes(self) -> int:
+        return round(self.min_free_gb * 1e9)
+
+
+def is_loopback(host: str) -> bool:
     try:
         return ip_address(host).is_loopback
     except ValueError:

@@ -1,39 +1,100 @@
-"""The folder of received instances."""
+"""The folder of received instances. Its paths are made of hashes, so that no value from a sender is part of one."""
 
+import errno
 import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from hashlib import file_digest, sha256
 from pathlib import Path
-from tempfile import mkstemp
+from secrets import token_hex
+from typing import BinaryIO
+
+INCOMING = "incoming"
+ABANDONED_AFTER_S = 3600
+_DIGITS = 32
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """A file that is whole, but not yet durable or named."""
+
+    path: Path
+    file: BinaryIO
+    digest: str
+
+
+def folder_of(study_uid: str, patient_id: str, issuer: str) -> str:
+    study = sha256("\0".join((study_uid, patient_id, issuer)).encode()).hexdigest()
+    return f"{study[:2]}/{study[2:_DIGITS]}"
+
+
+def is_intact(file: Path) -> bool:
+    """Whether it has the content that it is named for."""
+    with file.open("rb") as content:
+        return file_digest(content, "sha256").hexdigest()[:_DIGITS] == file.stem
 
 
 @dataclass(frozen=True)
 class Spool:
     root: Path
+    min_free_bytes: int = 0
 
-    def write(self, name: str, content: bytes) -> None:
-        """Store a file so that it survives a power cut, or raise `OSError` and leave no part of it."""
+    def create(self) -> None:
+        for folder in (self.root, self.root / INCOMING):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        sync_folder(self.root.parent)
+
+    def free_bytes(self) -> int:
+        return shutil.disk_usage(self.root).free
+
+    @contextmanager
+    def receiving(self, pieces: Iterable[bytes | memoryview]) -> Iterator[Arrival]:
+        """Unless it is kept within the block, no part of the file is left. Raises `OSError` if there is no room."""
+        if self.free_bytes() < self.min_free_bytes:
+            raise OSError(errno.ENOSPC, "less than storage.min_free_gb is free")
+        path, digest = self.root / INCOMING / f"{token_hex(16)}.partial", sha256()
+        try:
+            with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "w+b") as file:
+                for piece in pieces:
+                    file.write(piece)
+                    digest.update(piece)
+                file.flush()
+                yield Arrival(path, file, digest.hexdigest()[:_DIGITS])
+        finally:
+            path.unlink(missing_ok=True)
+
+    def keep(self, arrival: Arrival, folder: str) -> str:
+        """Name a file for its content, so that it survives a power cut. The name is relative to the spool."""
+        name = f"{folder}/{arrival.digest}.dcm"
         path = self.root / name
         path.parent.parent.mkdir(mode=0o700, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        descriptor, partial = mkstemp(dir=path.parent, suffix=".partial")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(descriptor)
-            Path(partial).replace(path)
-        finally:
-            Path(partial).unlink(missing_ok=True)
+        os.fsync(arrival.file.fileno())
+        arrival.path.replace(path)
         # A folder that exists may be one that another sender has made and not yet synced.
-        for folder in (path.parent, path.parent.parent, self.root):
-            _sync_folder(folder)
+        for parent in path.parents[:3]:
+            sync_folder(parent)
+        return name
 
-    def create(self) -> None:
-        self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _sync_folder(self.root.parent)
+    def remove(self, folder: str) -> None:
+        """With the files that no row names: an instance's earlier content, and what a crash left unacknowledged."""
+        for file in (self.root / folder).glob("*"):
+            file.unlink(missing_ok=True)
+        with suppress(OSError):  # It is gone already, or a sender has just put a file in it.
+            (self.root / folder).rmdir()
+
+    def sweep(self) -> None:
+        """Remove what a killed receiver was in the middle of."""
+        for file in (self.root / INCOMING).glob("*.partial"):
+            with suppress(FileNotFoundError):
+                if file.stat().st_mtime < time.time() - ABANDONED_AFTER_S:
+                    file.unlink()
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)

@@ -40,20 +40,30 @@ def build_sr(
     series_uid: str,
     created_at: datetime,
     sr_class: SrClass = "basic_text",
+    replaces: Sequence[Dataset] = (),
 ) -> bytes:
     """A Part 10 file in the study of `files`, the analysed instances. The same arguments give the same bytes."""
     if not files or not any(one_line(section.text) for section in report.sections):
         raise UsageError("an SR needs a draft and the DICOM files that it describes")
     identity = StudyIdentity.from_dataset(read_header(files[0]))
     with without_warnings():
-        document = _document(report, identity, sop_uid=sop_uid, series_uid=series_uid)
+        document = text_document(
+            report, identity, sop_uid=sop_uid, series_uid=series_uid, sr_class=sr_class, replaces=replaces
+        )
         _list_evidence(document, files)
-        # highdicom has no Basic Text class. A tree of text and codes is valid in all three.
-        document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = SOP_CLASSES[sr_class]
         return encoded(document, created_at, identity.utc_offset)
 
 
-def _document(report: Report, identity: StudyIdentity, *, sop_uid: str, series_uid: str) -> Dataset:
+def text_document(
+    report: Report,
+    identity: StudyIdentity,
+    *,
+    sop_uid: str,
+    series_uid: str,
+    sr_class: SrClass,
+    replaces: Sequence[Dataset],
+) -> Dataset:
+    """With no evidence and no date yet."""
     # highdicom copies the patient and the study from an image, and fails on an odd one. So it gets a clean stand-in.
     image = patient_and_study(identity)
     image.StudyInstanceUID = identity.study_uid or uid_for(f"study of {series_uid}")
@@ -70,17 +80,19 @@ def _document(report: Report, identity: StudyIdentity, *, sop_uid: str, series_u
         is_complete=False,
         is_final=False,
         is_verified=False,
+        previous_versions=replaces or None,
         **authorship(report.bundle),
     )
     document.CompletionFlagDescription = "Findings only. Unreviewed AI draft."
+    # highdicom has no Basic Text class. A tree of text and codes is valid in all three.
+    document.SOPClassUID = document.file_meta.MediaStorageSOPClassUID = SOP_CLASSES[sr_class]
+    del document.CurrentRequestedProcedureEvidenceSequence
     return document
 
 
 def _list_evidence(document: Dataset, files: Sequence[Path]) -> None:
-    """The analysed instances take the stand-in's place."""
     study_uid = document.StudyInstanceUID
     evidence, _ = collect_evidence(references(files, study_uid), document, study_uid)
-    del document.CurrentRequestedProcedureEvidenceSequence
     if evidence:
         document.CurrentRequestedProcedureEvidenceSequence = evidence
 

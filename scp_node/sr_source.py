@@ -1,12 +1,14 @@
 """The analysed instances, cut down to what a derived object inherits from them and says about them."""
 
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 
+from pydicom import dcmread
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage
 
-from pipeline.dicom_text import TextReader, one_line
+from pipeline.dicom_text import TextReader, one_line, without_warnings
 from pipeline.identity import StudyIdentity, read_header
 
 # PS3.5 6.2 counts characters, but validators and databases often count bytes.
@@ -28,6 +30,13 @@ def references(files: Sequence[Path], study_uid: str) -> list[Dataset]:
         if reference.SeriesInstanceUID and reference.SOPInstanceUID:
             found.append(reference)
     return found
+
+
+def own_reference(payload: bytes) -> Dataset:
+    """The four UIDs of an object of ours."""
+    keywords = ["StudyInstanceUID", "SeriesInstanceUID", "SOPInstanceUID", "SOPClassUID"]
+    with without_warnings():
+        return dcmread(BytesIO(payload), stop_before_pixels=True, specific_tags=keywords)
 
 
 def patient_and_study(identity: StudyIdentity) -> Dataset:

@@ -3,7 +3,8 @@
 import asyncio
 import logging
 import signal
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -17,7 +18,7 @@ _RETRY_S = 5
 
 
 def work(
-    conninfo: str, task: str, run: Callable[[int], None], queues: Iterable[str], *chores: Callable[[], None]
+    conninfo: str, task: str, run: Callable[[int], None], queues: Collection[str], *chores: Callable[[], None]
 ) -> None:
     """Run one job at a time from each queue, and each chore four times a second, until SIGTERM.
 
@@ -31,6 +32,8 @@ def work(
         run(row_id)
 
     async def main() -> None:
+        # A thread for each, or a few destinations that hang would take them all.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(len(queues) + len(chores) + 4))
         async with app.open_async():
             workers = [_run_queue(app, queue) for queue in queues]
             endings = _sigterm(), _outage(conninfo)
@@ -53,12 +56,12 @@ async def _run_queue(app: App, queue: str) -> None:
 
 
 async def _requeue_stalled(app: App) -> None:
-    """procrastinate leaves the job of a killed worker as `doing` for ever."""
+    """procrastinate leaves the job of a killed worker as `doing` for ever. It goes again, behind the others."""
     while True:
         for job in await app.job_manager.get_stalled_jobs(seconds_since_heartbeat=STALLED_AFTER_S):
             # Another worker's sweep may have been quicker.
             with suppress(ConnectorException):
-                await app.job_manager.retry_job(job)
+                await app.job_manager.retry_job(job, priority=min(job.priority, 0) - 1)
         await asyncio.sleep(HEARTBEAT_S)
 
 

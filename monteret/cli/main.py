@@ -11,20 +11,25 @@ from monteret.cli.evaluate import evaluate
 from monteret.cli.init import init
 from monteret.cli.kb import kb
 from monteret.cli.label import label
+from monteret.cli.outbox import outbox
 from monteret.cli.report import report
 from monteret.cli.score import score
 from monteret.cli.serve import serve
 from monteret.cli.simulate import simulate
 from monteret.cli.status import status
+from monteret.cli.studies import studies
 from monteret.cli.train import train
+from monteret.cli.upkeep import audit, backup, doctor, fetch, restore
 from monteret.exits import explain
 from monteret.logs import log_for_a_command
 from pipeline.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, init, serve, report, status, label, score, simulate, train, evaluate):
+_FOR_ADMINS = (demo, init, fetch, serve, status, doctor, audit, backup, restore)
+for command in (*_FOR_ADMINS, report, label, score, simulate, train, evaluate):
     app.command()(command)
-app.add_typer(kb)
+for group in (studies, outbox, kb):
+    app.add_typer(group)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,6 +1,7 @@
 """`monteret serve`."""
 
 import logging
+import os
 from contextlib import suppress
 from time import sleep
 from typing import Annotated
@@ -16,23 +17,38 @@ log = logging.getLogger(__name__)
 
 def serve(
     context: typer.Context,
-    roles: Annotated[str, typer.Option(metavar="LIST", help="The parts to run here.")] = "receiver,worker",
+    roles: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="Of receiver, worker and console, those to run here. Default: all."),
+    ] = None,
 ) -> None:
     """Run the node until Ctrl-C or SIGTERM."""
+    from monteret.fetching import stay_offline_if_fetched
     from monteret.node.supervisor import ROLES, running_node
     from monteret.wiring import migrated_database
 
-    settings, chosen = settings_of(context), [role.strip() for role in roles.split(",")]
+    settings, chosen = settings_of(context), [*ROLES] if roles is None else [role.strip() for role in roles.split(",")]
     if unknown := [role for role in chosen if role not in ROLES]:
         raise UsageError(f"this version has no role {unknown[0]!r}; its roles are {', '.join(ROLES)}")
-    log_for_a_service("node")
+    log_for_a_service("node", settings.log.format)
+    os.umask(0o077)
+    stay_offline_if_fetched(settings)
     treat_sigterm_as_ctrl_c()
-    # Holding the database open keeps a private server up while a process restarts.
-    with suppress(KeyboardInterrupt), migrated_database(settings), running_node(settings, chosen) as node:
-        if "worker" in chosen and not (settings.pacs or settings.ris):
+    with (
+        suppress(KeyboardInterrupt),
+        # Holding the database open keeps a private server up while a process restarts.
+        migrated_database(settings),
+        # Its port is a popular one, and no reason to refuse images unless it was asked for by name.
+        running_node(settings, chosen, optional=["console"] if roles is None else []) as node,
+    ):
+        if "worker" in chosen and settings.outbox.shadow:
+            log.warning("In shadow mode: drafts are stored and not sent")
+        elif "worker" in chosen and not settings.destination_keys:
             log.warning("No [[pacs]] or [[ris]] is set, so drafts are stored and not sent")
         if "receiver" in chosen:
             log.info("Listening on %s:%d as %s", settings.dicom.host, settings.dicom.port, settings.dicom.ae_title)
+        if "console" in node.children:
+            log.info("The console is at %s", settings.console.url)
         log.info("Ready")
         while True:
             node.tend()

@@ -1,6 +1,13 @@
 """What several commands have in common."""
 
+import json
+import os
+import pwd
 import signal
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,18 +16,63 @@ import typer
 from pipeline.errors import UsageError
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from monteret.settings import Settings
 
 BundleOption = Annotated[
     str | None, typer.Option(metavar="B", help="A bundle's name or folder, instead of model.bundle.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+LimitOption = Annotated[int, typer.Option(metavar="N", min=0, max=10**9, help="The latest N. 0: all.")]
 
 
 def settings_of(context: typer.Context) -> "Settings":
     from monteret.settings import load_settings
 
     return load_settings(context.obj)
+
+
+@contextmanager
+def transaction(settings: "Settings") -> Iterator["Connection"]:
+    from monteret.wiring import migrated_database
+
+    with migrated_database(settings) as database, database.engine.begin() as connection:
+        yield connection
+
+
+def actor() -> str:
+    """Who runs this command, for the audit trail."""
+    try:
+        account = pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        account = str(os.getuid())
+    through = f" (sudo by {os.environ['SUDO_USER']})" if os.environ.get("SUDO_USER") else ""
+    return f"{account}@{os.uname().nodename}{through}"
+
+
+def print_json(value: object) -> None:
+    from pydantic_core import to_jsonable_python
+
+    print(json.dumps(to_jsonable_python(value), indent=2))
+
+
+def print_table(rows: Iterable[Iterable[object]]) -> None:
+    """The first row is the heading. Nothing is wrapped or cut, so that a line can be searched for."""
+    cells = [[printable("" if cell is None else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def local(moment: datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """A script is not asked."""
+    if not yes and sys.stdin.isatty():
+        typer.confirm(printable(question), abort=True, err=True)
 
 
 def make_folder(folder: Path) -> None:

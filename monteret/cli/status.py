@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from monteret.cli.shared import JsonOption, printable, settings_of
+from monteret.cli.shared import JsonOption, local, printable, settings_of
 
 if TYPE_CHECKING:
     from scp_node.overview import StudySummary
@@ -24,33 +25,47 @@ def status(context: typer.Context, as_json: JsonOption = False) -> None:
     serving = knowledge.active
     if as_json:
         summary = serving and {"version": serving.id, "built_in": serving.built_in, "entries": knowledge.entries}
-        print(json.dumps(node.model_dump(mode="json") | {"knowledge_base": summary}, indent=2))
+        print(
+            json.dumps(
+                node.model_dump(mode="json") | {"knowledge_base": summary, "shadow": settings.outbox.shadow}, indent=2
+            )
+        )
         return
     print(f"Data folder: {settings.data_dir}")
     if serving:
         print(f"Knowledge base: version {serving.id}, {knowledge.entries} {'built-in ' * serving.built_in}texts")
     else:
         print("Knowledge base: empty until the first draft")
-    print(f"Studies: {_counts(node.studies)}")
+    if settings.outbox.shadow:
+        print("Shadow mode: nothing is sent")
+    print(f"Studies: {_counts(node.studies)}{_waiting(node.oldest_study_s)}")
     for destination, counts in node.outbox.items():
-        print(f"Outbox {destination}: {_counts(counts)}")
+        print(f"Outbox {destination}: {_counts(counts)}{_waiting(node.oldest_message_s[destination])}")
+    if node.paused:
+        print(f"Paused: {', '.join(node.paused)}")
     for study in node.recent:
-        print("", *map(printable, _describe(study)), sep="\n")
+        print("", *map(printable, describe(study)), sep="\n")
 
 
 def _counts(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{count} {state}" for state, count in counts.items() if count) or "none"
 
 
-def _describe(study: "StudySummary") -> Iterator[str]:
+def _waiting(seconds: float) -> str:
+    return f"; the oldest has waited {timedelta(seconds=round(seconds))}" if seconds >= 1 else ""
+
+
+def describe(study: "StudySummary") -> Iterator[str]:
     yield f"Study {study.id} is {study.state}{_because(study.reason)}"
-    received = f"{study.received_at.astimezone():%Y-%m-%d %H:%M}"
+    received = local(study.received_at)
     yield f"  {study.study_uid}, accession {study.accession or 'none'}, {study.instances} instances, {received}"
     for note in study.passed_over:
         yield f"  passed over {note.description or note.series_uid!r}: {note.reason}"
     for delivery in study.deliveries:
         what = "draft" if delivery.kind == "report" else f"{delivery.kind.label} of draft"
-        yield f"  {what} {delivery.version} to {delivery.destination} is {delivery.state}{_because(delivery.reason)}"
+        what = f"{what} {delivery.version}" if delivery.version else delivery.kind.label
+        outcome = f"{delivery.state}{_because(delivery.reason)}"
+        yield f"  {what} to {delivery.destination} is {outcome} (message {delivery.id})"
 
 
 def _because(reason: str | None) -> str:

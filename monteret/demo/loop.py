@@ -16,7 +16,7 @@ from hl7_out.reading import report_text
 from hl7_out.settings import RisSettings
 from monteret.demo.peers import Peer, stand_in_pacs, stand_in_ris
 from monteret.demo.sender import push
-from monteret.node.supervisor import ROLES, Supervisor, running_node
+from monteret.node.supervisor import Supervisor, running_node
 from monteret.settings import ModelSettings, Settings
 from monteret.wiring import migrated_database
 from pipeline.errors import MonteretError, UsageError
@@ -25,8 +25,8 @@ from pipeline.scan.sources import open_source
 from pipeline.volume import Scan
 from scp_node.overview import StudySummary, overview
 from scp_node.pacs_settings import PacsSettings
-from scp_node.schema import DeliveryState, StudyState
-from scp_node.settings import DicomSettings
+from scp_node.schema import IN_PROGRESS, DeliveryState, StudyState
+from scp_node.settings import DicomSettings, StorageSettings
 from scp_node.sr import SERIES_NUMBER
 
 HOST = "127.0.0.1"
@@ -49,7 +49,7 @@ def run_demo(path: Path | None, model: ModelSettings, out: Path | None, *, evide
             settings = _settings(scratch / "node", model, pacs, ris, evidence=evidence)
             database = stack.enter_context(migrated_database(settings))
             log_file = stack.enter_context((out / "node.log").open("ab"))
-            node = stack.enter_context(running_node(settings, ROLES, log_file))
+            node = stack.enter_context(running_node(settings, ["receiver", "worker"], log_file))
         _send(files, settings.dicom)
         with _step("Drafting the report and delivering it"):
             study = _await_outcome(node, database.engine)
@@ -110,6 +110,7 @@ def _settings(data_dir: Path, model: ModelSettings, pacs: Peer, ris: Peer, *, ev
     return Settings(
         data_dir=data_dir,
         dicom=DicomSettings(host=HOST, port=port, quiet_seconds=QUIET_S),
+        storage=StorageSettings(min_free_gb=0),
         model=model.model_copy(update={"allow_simulated": True}),
         pacs=(to_pacs,),
         ris=(RisSettings(name="demo", host=HOST, port=ris.port, send_coded_findings=evidence),),
@@ -130,7 +131,7 @@ def _await_outcome(node: Supervisor, engine: Engine) -> StudySummary:
     while True:
         node.tend()
         study = overview(engine).recent[0]
-        is_working = study.state in (StudyState.RECEIVING, StudyState.QUEUED, StudyState.DRAFTING) or any(
+        is_working = study.state in IN_PROGRESS or any(
             delivery.state is DeliveryState.PENDING and delivery.attempts < GIVE_UP_AFTER_ATTEMPTS
             for delivery in study.deliveries
         )

@@ -14,11 +14,15 @@ from monteret.logs import log_for_a_service
 from monteret.node.roles import PROCESSES
 from monteret.settings import Settings
 from monteret.wiring import migrated_database
+from scp_node.faults import log_fault
+from scp_node.heartbeats import start_beating
+
+log = logging.getLogger("monteret")
 
 
 def main(name: str) -> None:
-    log_for_a_service(name)
     settings = Settings.model_validate_json(sys.stdin.readline())
+    log_for_a_service(name, settings.log.format)
     Thread(target=_end_with_supervisor, daemon=True).start()
     # Whatever a library prints goes to the log, and not into our answer.
     answer = os.fdopen(os.dup(sys.stdout.fileno()), "w")
@@ -30,12 +34,16 @@ def main(name: str) -> None:
 
     try:
         with migrated_database(settings) as database:
-            PROCESSES[name](settings, database, lambda: say(ExitCode.DONE))
-    except Exception as error:
-        if (known := explain(error)) is None:
-            raise
+
+            def ready() -> None:
+                start_beating(database.engine, name)
+                say(ExitCode.DONE)
+
+            PROCESSES[name](settings, database, ready)
+    except Exception as error:  # noqa: BLE001 - a traceback would end in its message, which can quote a header
+        known = explain(error) or (ExitCode.FAILED, log_fault(log, f"The {name} failed", error))
         if answer.closed:
-            logging.getLogger("monteret").error("Stopping: %s", known[1])
+            log.error("Stopping: %s", known[1])
         else:
             say(*known)
         sys.exit(known[0])

@@ -1,32 +1,31 @@
 """What each of the node's processes does. Each imports only its own part, so the receiver loads no model code."""
 
+import logging
+import os
 import signal
 from collections.abc import Callable, Mapping
 from datetime import timedelta
-from functools import partial
 from threading import Event
-from typing import TYPE_CHECKING
+from time import monotonic
 
 from monteret.settings import Settings
-from monteret.wiring import assemble_pipeline, drafting_bundle
+from monteret.wiring import assemble_pipeline, destinations, drafting_bundle
 from retrieval_db.connection import Database
-from scp_node.spool import Spool
 
-if TYPE_CHECKING:
-    from scp_node.destinations import Destination
+log = logging.getLogger(__name__)
 
 Ready = Callable[[], None]
+RETENTION_EVERY_S = 60
 
 
 def receiver(settings: Settings, database: Database, ready: Ready) -> None:
     from scp_node.intake import Intake
     from scp_node.receiver import listening
 
-    spool = _spool(settings)
-    spool.create()
+    settings.spool.create()
     stop = Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with listening(settings.dicom, Intake(database.engine, spool, timedelta(seconds=settings.dicom.quiet_seconds))):
+    with listening(Intake(database.engine, settings.spool, settings.dicom, settings.rules.urgent_callers)):
         ready()
         stop.wait()
 
@@ -36,38 +35,59 @@ def drafter(settings: Settings, database: Database, ready: Ready) -> None:
     from scp_node.drafting import Drafter
     from scp_node.worker import work
 
+    os.nice(5)  # A scanner that is kept waiting is worse than a draft that is.
     pipeline = assemble_pipeline(drafting_bundle(settings, for_the_node=True), database, settings)
-    drafting = Drafter(database.engine, _spool(settings), pipeline, _destinations(settings), settings.worker)
+    peers = [*destinations(settings).values()]
+    drafting = Drafter(database.engine, settings.spool, pipeline, peers, settings.worker, settings.rules)
     ready()
     work(database.conninfo, jobs.DRAFT, drafting.draft, [jobs.DRAFT])
 
 
 def courier(settings: Settings, database: Database, ready: Ready) -> None:
-    """Keeps the deadlines and sends the messages, so that neither waits for an analysis."""
-    from scp_node import jobs
-    from scp_node.completion import queue_quiet_studies
+    """Keeps the deadlines, sends the messages and deletes what is old, so that none of that waits for an analysis."""
+    from scp_node import completion, jobs
     from scp_node.outbox import Outbox
+    from scp_node.retention import Retention
     from scp_node.worker import work
 
-    destinations = {destination.key: destination for destination in _destinations(settings)}
-    outbox = Outbox(database.engine, destinations, timedelta(hours=settings.worker.retry_hours))
-    chores = partial(queue_quiet_studies, database.engine), outbox.queue_due
+    for peer in (*settings.pacs, *settings.ris):
+        peer.tls_context()
+    settings.spool.create()
+    engine, shadow = database.engine, settings.outbox.shadow
+    outbox = Outbox(engine, {} if shadow else destinations(settings), timedelta(hours=settings.worker.retry_hours))
+
+    def keep_deadlines() -> None:
+        completion.queue_studies(engine)
+        completion.release_quiet_studies(engine, shadow=shadow)
+        outbox.queue_due()
+
+    sweep = _every(RETENTION_EVERY_S, Retention(engine, settings.spool, settings.storage).sweep)
     ready()
-    work(database.conninfo, jobs.DELIVER, outbox.deliver, destinations, *chores)
+    work(database.conninfo, jobs.DELIVER, outbox.deliver, outbox.destinations, keep_deadlines, sweep)
+
+
+def console(settings: Settings, database: Database, ready: Ready) -> None:
+    from monteret.console.server import serve
+
+    serve(settings, database, ready)
 
 
 PROCESSES: Mapping[str, Callable[[Settings, Database, Ready], None]] = {
-    "receiver": receiver,
-    "drafter": drafter,
-    "courier": courier,
+    each.__name__: each for each in (receiver, drafter, courier, console)
 }
 
 
-def _spool(settings: Settings) -> Spool:
-    return Spool(settings.data_dir / "spool")
+def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
+    """Trouble with the disk must not stop the messages."""
+    due = monotonic()
 
+    def when_due() -> None:
+        nonlocal due
+        if monotonic() >= due:
+            due = monotonic() + seconds
+            try:
+                chore()
+            except OSError as error:
+                log.error("Old files cannot be deleted: %s", error.strerror)
 
-def _destinations(settings: Settings) -> "list[Destination]":
-    from scp_node.destinations import Pacs, Ris
-
-    return [*(Pacs(pacs, settings.dicom.ae_title) for pacs in settings.pacs), *map(Ris, settings.ris)]
+    return when_due

@@ -3,7 +3,7 @@
 import logging
 import subprocess
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from select import select
@@ -16,7 +16,7 @@ from pipeline.errors import MonteretError, UsageError
 
 log = logging.getLogger(__name__)
 
-ROLES = {"receiver": ("receiver",), "worker": ("drafter", "courier")}
+ROLES = {"receiver": ("receiver",), "worker": ("drafter", "courier"), "console": ("console",)}
 """The processes of each role."""
 RESTART_EVERY_S = 3
 STOP_WITHIN_S = 30
@@ -96,16 +96,21 @@ class Supervisor:
 
 
 @contextmanager
-def running_node(settings: Settings, roles: Iterable[str], log_file: IO[bytes] | None = None) -> Iterator[Supervisor]:
-    """Enters once every process is ready, and raises the reason if one cannot start."""
+def running_node(
+    settings: Settings, roles: Iterable[str], log_file: IO[bytes] | None = None, *, optional: Container[str] = ()
+) -> Iterator[Supervisor]:
+    """Enters once every process is ready, and raises the reason if one that is not `optional` cannot start."""
     supervisor = Supervisor(settings, log_file)
     try:
         for role in dict.fromkeys(roles):
             for name in ROLES[role]:
                 supervisor.start(name)
-        for child in supervisor.children.values():
+        for name, child in list(supervisor.children.items()):
             if failure := child.failure():
-                raise failure
+                if name not in optional:
+                    raise failure
+                log.warning("Going on without the %s: %s", name, failure)
+                supervisor.children.pop(name).reap(STOP_WITHIN_S)
         yield supervisor
     finally:
         supervisor.stop()

@@ -99,7 +99,7 @@ def _collection(chest: Chest, side: Side) -> _Collection:
 
 
 def _with_recesses(pool: Mask, hu: Field, median_hu: float, steps: int) -> Mask:
-    """The segmenter's outline is rounded, and leaves out the gutter beside the spine and the thin end of the meniscus."""
+    """The segmenter's rounded outline leaves out the gutter beside the spine and the thin end of the meniscus."""
     if not FLUID_HU[0] <= median_hu <= FLUID_HU[1]:
         return pool
     alike = np.abs(ndimage.gaussian_filter(hu, 0.7) - median_hu) < LIKE_POOL_HU

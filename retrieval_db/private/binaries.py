@@ -40,6 +40,15 @@ def find_binaries(major: int | None = None) -> Path:
     return prefixes[-1] / "bin"
 
 
+def find_client(program: str, major: int) -> Path:
+    """Of the server's own version, since no other reads from it and also writes what it will take back."""
+    on_path = [Path(found).parent] if (found := shutil.which(program)) else []
+    for folder in (*_system_folders(), *on_path):
+        if os.access(folder / program, os.X_OK) and _major_of(folder, program) == major:
+            return folder / program
+    return find_binaries(major) / program
+
+
 def install(prefix: Path, major: int) -> None:
     """Install into `prefix`, unless another process does so first. What a killed attempt left is discarded."""
     _make_readable_folder(prefix.parent)
@@ -106,8 +115,8 @@ def _is_usable(folder: Path) -> bool:
     return all(os.access(folder / name, os.X_OK) for name in ("postgres", "initdb"))
 
 
-def _major_of(folder: Path) -> int:
+def _major_of(folder: Path, program: str = "postgres") -> int:
     """Zero for programs that do not run."""
-    said = subprocess.run([folder / "postgres", "--version"], capture_output=True, text=True, timeout=30).stdout
+    said = subprocess.run([folder / program, "--version"], capture_output=True, text=True, timeout=30).stdout
     version = re.search(r"\(PostgreSQL\) (\d+)", said)
     return int(version[1]) if version else 0

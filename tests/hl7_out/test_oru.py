@@ -38,6 +38,7 @@ IDENTITY = StudyIdentity(
     filler_order_number="F1",
     procedure=Procedure(code="CCHE", scheme="99H", meaning="Chest & neck"),
 )
+RIS = RisSettings(name="ris", host="127.0.0.1")
 TRICKS = [*"|^~\\&\r\n\x0b\x1c\t\0\x85", "\\F\\", "\\E\\", "\\H\\", "\\.br\\", "\\X0D\\", "\rOBX|3|TX|", "E", "≥"]
 HOSTILE = st.lists(st.sampled_from(TRICKS) | st.text(max_size=3), max_size=8).map("".join)
 
@@ -86,7 +87,7 @@ def test_real_series_give_a_valid_oru_that_is_not_held(ct, patient):
     identity = StudyIdentity.from_dataset(read_header(min((ct / patient / "dicom").rglob("*.dcm"))))
     payload = build(identity)
     assert is_valid(payload)
-    assert hold_reason(identity) is None
+    assert hold_reason(identity, RIS) is None
     assert (parsed(payload)["PID.3"], parsed(payload)["OBX1.5"]) == (identity.patient_id, identity.study_uid)
 
 
@@ -101,7 +102,7 @@ def test_absent_identity_is_built_with_nothing_invented():
     [("", "no patient ID"), ('""', "no patient ID"), ("1\\2", "more than one"), ("1\r2", "cannot carry")],
 )
 def test_an_oru_that_matches_no_patient_is_held(patient_id, reason):
-    assert reason in hold_reason(IDENTITY.model_copy(update={"patient_id": patient_id}))
+    assert reason in hold_reason(IDENTITY.model_copy(update={"patient_id": patient_id}), RIS)
 
 
 @pytest.mark.parametrize(
@@ -202,3 +203,53 @@ def test_coded_findings_follow_the_draft_and_change_nothing_before_them():
         "OBX|10|ST|IMAGE-UID^SOP Instance UID of the image^99MONTERET|1|2.25\\F\\9||||||R",
     ]
     assert parse_message(coded.decode(), validation_level=VALIDATION_LEVEL.STRICT).validate()
+
+
+@pytest.mark.parametrize("version", ["2.3", "2.3.1", "2.4", "2.5", "2.5.1"])
+def test_each_version_is_valid_as_itself(version):
+    payload = build(version=version)
+    message = parsed(payload)
+    assert is_valid(payload)
+    assert (message["MSH.F12"], message["PID.F3.R1.C1"], message["OBR.F18"]) == (version, "12345", "ACC001")
+    assert (b"\rTQ1" in payload) == (version >= "2.5")
+
+
+def test_each_line_style_holds_the_same_lines():
+    lines = report_lines(parsed(build()))
+    segments = parsed(build(line_style="segments"))
+    assert [segments.unescape(str(each[5])) for each in segments.segments("OBX")[1:]] == lines
+    assert [str(each[1]) for each in segments.segments("OBX")] == [str(n + 1) for n in range(len(lines) + 1)]
+    breaks = parsed(build(line_style="breaks"))
+    assert (breaks["OBX2.F2"], breaks.unescape(str(breaks.segments("OBX")[1][5])).splitlines()) == ("FT", lines)
+
+
+@pytest.mark.parametrize("field", [2, 3, 18, 19, 20])
+def test_the_accession_number_and_the_status_are_where_the_ris_reads_them(field):
+    message = parsed(build(accession_field=f"OBR-{field}", status="P"))
+    assert [n for n, value in enumerate(message.segment("OBR")) if str(value) == "ACC001"] == [field]
+    assert (message["OBR.F25"], message["OBX2.F11"]) == ("P", "P")
+
+
+@pytest.mark.parametrize(
+    ("character_set", "declared", "name"), [("iso-8859-1", "8859/1", "Müller"), ("ascii", "ASCII", "Muller")]
+)
+def test_a_small_character_set_loses_no_meaning_and_forges_no_delimiter(character_set, declared, name):
+    text = "≥5 mm \N{FULLWIDTH VERTICAL LINE} 2 cm³"
+    report = sample_report().model_copy(update={"sections": (Section(kind="notice", text=text),)})
+    identity = IDENTITY.model_copy(update={"patient_name": "Müller^Jo=山田^太郎"})
+    message = hl7.parse(build(identity, report, character_set=character_set).decode(character_set))
+    assert (message["MSH.F18"], str(message.segment("PID")[5])) == (declared, f"{name}^Jo")
+    assert report_lines(message)[0].startswith(">=5 mm ? 2 cm")
+
+
+@pytest.mark.parametrize(
+    ("setting", "identity", "cause"),
+    [
+        ({"require_accession": True}, {"accession_number": ""}, "no accession number"),
+        ({"character_set": "ascii"}, {"patient_id": "Å123"}, "ascii lacks"),
+    ],
+)
+def test_what_this_ris_could_not_match_is_held(setting, identity, cause):
+    identity = IDENTITY.model_copy(update=identity)
+    assert hold_reason(identity, RIS) is None
+    assert cause in hold_reason(identity, RIS.model_copy(update=setting))

@@ -1,92 +1,20 @@
-"""The life of a study and of its messages, on a real database. The analysis is scripted, so that it can go wrong."""
+"""The life of a study and of its messages."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
 from pydicom.uid import BasicTextSRStorage
-from sqlalchemy import func, select, text, update
+from sqlalchemy import select
 
-from migrations.upgrade import upgrade
 from pipeline.errors import DamagedInputError, RefusedError, UnavailableError
-from pipeline.report import BundleName, Report
-from scp_node.completion import queue_quiet_studies
-from scp_node.drafting import Drafter
+from pipeline.report import Report
 from scp_node.messages import Message
-from scp_node.outbox import LONGEST_WAIT, Outbox, back_off
+from scp_node.outbox import LONGEST_WAIT, back_off
 from scp_node.overview import overview
-from scp_node.schema import DeliveryState, MessageKind, deliveries, drafts
+from scp_node.schema import MessageKind, deliveries, drafts
 from scp_node.settings import WorkerSettings
-from tests.support.instances import instance
-
-REPORT = Report(status="drafted", bundle=BundleName(name="test", version="1"), text="A draft.")
-
-
-@dataclass
-class Recipient:
-    key: str = "ris:test"
-    hold_reason: str | None = None
-    failures: list = field(default_factory=list)
-    sent: list = field(default_factory=list)
-    evidence: Callable = lambda _draft: ()
-
-    def messages(self, draft):
-        state = DeliveryState.HELD if self.hold_reason else DeliveryState.PENDING
-        report = Message(str(draft.seed), f"{len(draft.files)} images".encode(), state=state, reason=self.hold_reason)
-        return [report, *self.evidence(draft)]
-
-    def send(self, message):
-        self.sent.append(message)
-        if self.failures:
-            raise self.failures.pop(0)
-
-
-class Node:
-    def __init__(self, intake):
-        self.intake, self.engine, self.recipient = intake, intake.engine, Recipient()
-        self.drafter = Drafter(self.engine, intake.spool, self, [self.recipient], WorkerSettings(attempts=2))
-        self.outbox = Outbox(self.engine, {self.recipient.key: self.recipient}, timedelta(hours=1))
-        self.during_analysis = lambda: None
-
-    def analyse_study(self, files):
-        self.during_analysis()
-        return SimpleNamespace(report=REPORT, series=SimpleNamespace(files=files))
-
-    def receive(self, **changes):
-        self.intake.store(instance(**changes), "CT1")
-        queue_quiet_studies(self.engine)
-
-    def draft(self):
-        self.drafter.draft(self.study.id)
-
-    def deliver_due(self):
-        """Without waiting out any back-off."""
-        self.execute(update(deliveries).where(deliveries.c.due_at.is_not(None)).values(due_at=func.now()))
-        self.outbox.queue_due()
-        for job in self.execute(text("DELETE FROM procrastinate_jobs WHERE task_name = 'deliver' RETURNING args")):
-            self.outbox.deliver(job.args["row_id"])
-
-    def execute(self, statement):
-        with self.engine.begin() as connection:
-            result = connection.execute(statement)
-            return result.all() if result.returns_rows else None
-
-    @property
-    def study(self):
-        return overview(self.engine).recent[0]
-
-    @property
-    def states(self):
-        return [delivery.state for delivery in self.study.deliveries]
-
-
-@pytest.fixture
-def node(intake):
-    node = Node(intake)
-    node.receive()
-    return node
+from tests.support.scripted_node import REPORT
 
 
 def raising(error):
@@ -132,7 +60,7 @@ def test_a_corrected_identity_gives_a_new_draft(node, change):
 def test_one_study_uid_under_two_patients_is_held(node):
     node.receive(PatientID="other")
     for study in overview(node.engine).recent:
-        node.drafter.draft(study.id)
+        node.draft(study.id)
     assert [(study.state, study.deliveries) for study in overview(node.engine).recent] == [("held", ())] * 2
 
 
@@ -178,7 +106,7 @@ def test_a_waiting_message_is_held_once_its_patient_is_in_doubt(node, arrival, e
 def test_a_report_with_another_issuer_does_not_hold_its_study(node):
     images = node.study
     node.receive(IssuerOfPatientID="OTHER", SOPClassUID=BasicTextSRStorage)
-    node.drafter.draft(images.id)
+    node.draft(images.id)
     assert overview(node.engine).recent[1].state == "drafted"
 
 
@@ -297,11 +225,3 @@ def test_the_last_of_several_attempts_does_without_evidence(node, attempts, expe
         with pytest.raises(UnavailableError):
             node.draft()
     assert asked == expected
-
-
-def test_a_message_stored_before_there_were_kinds_is_a_report_and_is_sent(node):
-    node.draft()
-    node.execute(text("ALTER TABLE deliveries DROP kind; UPDATE alembic_version SET version_num = '0003'"))
-    upgrade(node.engine)
-    node.deliver_due()
-    assert (outcomes(node), node.recipient.sent[0].payload) == ([(1, "report", "delivered")], b"1 images")

@@ -1,19 +1,21 @@
 import os
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from pydicom.uid import BasicTextSRStorage
+from pydicom.uid import BasicTextSRStorage, CTImageStorage, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
 from sqlalchemy import text, update
 
 from pipeline.errors import DamagedInputError, RefusedError
-from scp_node.completion import queue_quiet_studies
-from scp_node.intake import Instance
+from scp_node.completion import queue_studies
+from scp_node.dimse.commands import C_STORE, Request
+from scp_node.intake import Sender
 from scp_node.overview import overview
 from scp_node.schema import studies
-from tests.support.instances import instance
+from scp_node.settings import DicomSettings
+from tests.support.instances import data_set, part10, store
 
 
 def recent(intake):
@@ -35,9 +37,9 @@ def jobs(intake):
 
 
 def test_an_instance_is_kept_byte_for_byte_in_a_private_file(intake):
-    intake.store(instance(), "CT1")
+    store(intake)
     [file] = spooled(intake)
-    assert file.read_bytes() == instance().content
+    assert data_set(file.read_bytes()) == data_set(part10())
     assert all(path.stat().st_mode & 0o077 == 0 for path in (file, *file.parents[:3]))
 
 
@@ -50,7 +52,7 @@ def test_the_file_and_its_folders_are_synced_before_the_row_exists(intake, monke
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", watched)
-    intake.store(instance(), "CT1")
+    store(intake)
     [file] = spooled(intake)
     assert synced[0].suffix == ".partial"
     assert synced[1:] == list(file.parents[:3])
@@ -62,13 +64,13 @@ def test_a_failed_write_leaves_no_file_and_no_row(intake, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", full)
     with pytest.raises(OSError, match="No space"):
-        intake.store(instance(), "CT1")
+        store(intake)
     assert (spooled(intake), recent(intake)) == ([], ())
 
 
 @pytest.mark.parametrize("uid", ["../../escape", "/etc/x", "1.02.003", "8a1f-44e0-b7c2", "1.2\\3.4"])
 def test_an_unusual_uid_is_usable_and_never_part_of_a_path(intake, uid):
-    intake.store(instance(StudyInstanceUID=uid, SeriesInstanceUID=uid), "CT1")
+    store(intake, StudyInstanceUID=uid, SeriesInstanceUID=uid)
     [file] = spooled(intake)
     assert "".join(file.relative_to(intake.spool.root).with_suffix("").parts).isalnum()
     assert recent(intake)[0].instances == 1
@@ -76,36 +78,79 @@ def test_an_unusual_uid_is_usable_and_never_part_of_a_path(intake, uid):
 
 @pytest.mark.parametrize("keyword", ["StudyInstanceUID", "SeriesInstanceUID"])
 @pytest.mark.parametrize("value", [None, ""])
-def test_a_missing_uid_is_refused_by_name(keyword, value):
+def test_a_missing_uid_is_refused_by_name(intake, keyword, value):
     with pytest.raises(RefusedError, match=keyword):
-        instance(**{keyword: value})
+        store(intake, **{keyword: value})
+    assert spooled(intake) == []
 
 
-def test_what_cannot_be_parsed_is_damaged():
+def send(intake, pieces, syntax=ExplicitVRLittleEndian, sop_uid="2.25.3"):
+    intake.store(Request(C_STORE, 1, CTImageStorage, sop_uid, False), syntax, pieces, Sender("CT1", "127.0.0.1"))
+
+
+@pytest.mark.parametrize("syntax", [ExplicitVRLittleEndian, DeflatedExplicitVRLittleEndian])
+@pytest.mark.parametrize("content", [b"", b"not a data set"])
+def test_what_cannot_be_parsed_is_damaged(intake, syntax, content):
     with pytest.raises(DamagedInputError):
-        Instance.parse(b"not a data set")
+        send(intake, [content], syntax)
+
+
+def test_an_instance_that_is_not_the_one_announced_is_refused(intake):
+    with pytest.raises(RefusedError, match="differs"):
+        send(intake, [data_set(part10())], sop_uid="2.25.9")
+
+
+def test_an_instance_over_the_limit_is_refused_as_soon_as_that_shows(intake):
+    intake = replace(intake, settings=DicomSettings(max_instance_mb=2))
+    pieces = iter([data_set(part10()), *[bytes(1 << 20)] * 10])
+    with pytest.raises(RefusedError, match="larger than"):
+        send(intake, pieces)
+    assert (len(list(pieces)), spooled(intake)) == (8, [])
+
+    def deflated(megabytes):
+        return [zlib.compress(data_set(part10()) + bytes(megabytes << 20), wbits=-15)]
+
+    with pytest.raises(RefusedError, match="inflates"):
+        send(intake, deflated(3), DeflatedExplicitVRLittleEndian)
+    send(intake, deflated(1), DeflatedExplicitVRLittleEndian)
+    assert recent(intake)[0].instances == 1
+
+
+def test_a_full_study_takes_resends_and_nothing_new(intake):
+    intake = replace(intake, settings=DicomSettings(max_study_instances=1))
+    store(intake)
+    with pytest.raises(RefusedError, match="max_study_instances"):
+        store(intake, SOPInstanceUID="2.25.4")
+    store(intake)
+    assert (recent(intake)[0].instances, len(spooled(intake))) == (1, 1)
+
+
+def test_nothing_is_taken_below_the_watermark(intake):
+    with pytest.raises(OSError, match="min_free_gb"):
+        store(replace(intake, spool=replace(intake.spool, min_free_bytes=1 << 60)))
+    assert (spooled(intake), recent(intake)) == ([], ())
 
 
 def test_patients_who_share_an_accession_number_or_a_study_uid_stay_apart(intake):
-    intake.store(instance(), "CT1")
-    intake.store(instance(PatientID="other", StudyInstanceUID="2.25.9"), "CT1")
-    intake.store(instance(PatientID="third"), "CT1")
-    intake.store(instance(IssuerOfPatientID="ELSEWHERE"), "CT1")
+    store(intake)
+    store(intake, PatientID="other", StudyInstanceUID="2.25.9")
+    store(intake, PatientID="third")
+    store(intake, IssuerOfPatientID="ELSEWHERE")
     assert [study.instances for study in recent(intake)] == [1, 1, 1, 1]
 
 
 def test_studies_are_numbered_in_turn_however_many_instances_they_have(intake):
     for number in range(3):
-        intake.store(instance(SOPInstanceUID=f"2.25.{number}"), "CT1")
-    intake.store(instance(StudyInstanceUID="2.25.9"), "CT1")
+        store(intake, SOPInstanceUID=f"2.25.{number}")
+    store(intake, StudyInstanceUID="2.25.9")
     second, first = recent(intake)
     assert second.id == first.id + 1
 
 
 def test_senders_at_once_make_one_study(intake):
-    sent = [instance(SOPInstanceUID=f"2.25.{number % 20}") for number in range(40)]
+    sent = [(f"2.25.{number % 20}", data_set(part10(SOPInstanceUID=f"2.25.{number % 20}"))) for number in range(40)]
     with ThreadPoolExecutor(4) as pool:
-        list(pool.map(lambda each: intake.store(each, "CT1"), sent))
+        list(pool.map(lambda each: send(intake, [each[1]], sop_uid=each[0]), sent))
     assert [study.instances for study in recent(intake)] == [20]
     assert len(spooled(intake)) == 20
 
@@ -118,23 +163,24 @@ def test_senders_at_once_make_one_study(intake):
         ("drafted", {"PatientName": "Doe^Joan"}, "receiving"),
         ("drafted", {"SOPInstanceUID": "2.25.4", "SOPClassUID": BasicTextSRStorage}, "drafted"),
         ("failed", {}, "receiving"),
+        ("retracted", {"SOPInstanceUID": "2.25.4"}, "retracted"),
     ],
-    ids=["identical resend", "late slice", "changed instance", "an SR routed back", "resend after a failure"],
+    ids=["identical resend", "late slice", "changed instance", "an SR routed back", "after a failure", "retracted"],
 )
 def test_only_news_about_the_images_reopens_a_study(intake, state, arrival, expected):
-    intake.store(instance(), "CT1")
+    store(intake)
     mark(intake, state)
-    intake.store(instance(**arrival), "CT1")
+    store(intake, **arrival)
     assert recent(intake)[0].state == expected
 
 
 def test_each_arrival_moves_the_deadline_and_a_quiet_study_is_queued_once(intake):
-    intake.store(instance(), "CT1")
-    replace(intake, quiet=timedelta(hours=1)).store(instance(SOPInstanceUID="2.25.4"), "CT1")
-    queue_quiet_studies(intake.engine)
+    store(intake)
+    store(replace(intake, settings=DicomSettings(quiet_seconds=3600)), SOPInstanceUID="2.25.4")
+    queue_studies(intake.engine)
     assert (recent(intake)[0].state, jobs(intake)) == ("receiving", 0)
 
-    intake.store(instance(SOPInstanceUID="2.25.5"), "CT1")
-    queue_quiet_studies(intake.engine)
-    queue_quiet_studies(intake.engine)
+    store(intake, SOPInstanceUID="2.25.5")
+    queue_studies(intake.engine)
+    queue_studies(intake.engine)
     assert (recent(intake)[0].state, jobs(intake)) == ("queued", 1)

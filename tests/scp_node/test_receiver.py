@@ -1,9 +1,10 @@
 """The receiver in its own process, with DCMTK as the sender."""
 
+import random
 import socket
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 from pydicom import dcmread
@@ -18,12 +19,13 @@ from pydicom.uid import (
     SecondaryCaptureImageStorage,
     XRayRadiationDoseSRStorage,
 )
-from pynetdicom import AE
+from pynetdicom import AE, evt
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
 from pipeline.scan.syntaxes import DECODABLE
+from scp_node.listening import MAX_SILENT
 from tests.support.instances import part10
-from tests.support.peers import HOST
+from tests.support.peers import HOST, wait_for
 
 SIEMENS_PRIVATE = "1.3.12.2.1107.5.9.1"
 
@@ -107,9 +109,9 @@ def test_failures_get_the_status_that_tells_a_sender_whether_to_retry(receiver, 
     assert status_of(StudyInstanceUID=None) == 0xA900
 
     spool = receiver.data_dir / "spool"
-    spool.rmdir()
+    away = spool.rename(spool.with_name("away"))
     assert status_of() == 0xA700
-    spool.mkdir()
+    away.rename(spool)
 
     name = database_url.rpartition("/")[2]
     database_server.execute(f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
@@ -124,7 +126,7 @@ def test_failures_get_the_status_that_tells_a_sender_whether_to_retry(receiver, 
 
 def test_silent_connections_do_not_lock_out_a_sender(receiver):
     with ExitStack() as probes:
-        for _ in range(100):
+        for _ in range(MAX_SILENT + 10):
             probes.enter_context(socket.create_connection((HOST, receiver.port)))
         assert receiver.dcmtk("echoscu").returncode == 0
 
@@ -135,6 +137,59 @@ def test_only_allowed_callers_who_call_our_title_get_in(site):
     let_in = [title for title in ("CT1", "CT2", "CT3", "CT4") if site.dcmtk("echoscu", "-aet", title).returncode == 0]
     assert let_in == ["CT1", "CT2"]
     assert "Called AE Title Not Recognized" in site.dcmtk("echoscu", "-aet", "CT1", called="OTHER").stderr
+
+
+def test_senders_beyond_the_limit_are_told_to_come_back(site):
+    site.configure(dicom={"max_associations": 1})
+    site.serve("--roles", "receiver")
+    first = associate(site, (CTImageStorage,))
+    assert "Local Limit Exceeded" in site.dcmtk("echoscu").stderr
+    first.release()
+    assert site.dcmtk("echoscu").returncode == 0
+
+
+def test_small_pdus_and_an_association_for_each_image_make_one_study(receiver):
+    files = [write(receiver, f"{n}.dcm", SOPInstanceUID=f"2.25.{n}", ICCProfile=bytes(3 << 20)) for n in range(3)]
+    for file in files:
+        receiver.push("--max-send-pdu", 4096, file)
+    assert [study["instances"] for study in receiver.status()["recent"]] == [3]
+    assert {len(dcmread(file).ICCProfile) for file in receiver.data_dir.glob("spool/*/*/*")} == {3 << 20}
+
+
+def test_no_cut_or_garbled_conversation_stores_part_of_an_instance_or_stops_the_service(receiver):
+    said, entity = [], AE("SENDER")
+    entity.add_requested_context(CTImageStorage, ExplicitVRLittleEndian)
+    recording = [(evt.EVT_DATA_SENT, lambda event: said.append(event.data))]
+    association = entity.associate(HOST, receiver.port, ae_title="MONTERET", evt_handlers=recording)
+    assert association.send_c_store(write(receiver)).Status == 0
+    association.release()
+    whole, rng = b"".join(said).replace(b"ACC001", b"ACC002"), random.Random(0)
+
+    def say(stream):
+        with socket.create_connection((HOST, receiver.port)) as connection, suppress(OSError):
+            connection.sendall(stream)
+            connection.shutdown(socket.SHUT_WR)
+            while connection.recv(65536):
+                pass
+
+    for length in range(0, len(whole) - len(said[-1]), 7):
+        say(whole[:length])
+    wait_for(lambda: len([*receiver.data_dir.glob("spool/**/*.*")]) == 1, "the parts to be dropped")
+    for _ in range(200):
+        garbled = bytearray(whole)
+        garbled[rng.randrange(len(whole))] = rng.randrange(256)
+        say(garbled)
+    assert receiver.dcmtk("echoscu").returncode == 0
+    assert "ERROR" not in receiver.log.read_text()
+
+
+def test_sigterm_does_not_wait_for_an_idle_sender(receiver):
+    association = associate(receiver, (CTImageStorage, ExplicitVRLittleEndian))
+    assert association.send_c_store(write(receiver)).Status == 0
+    process = receiver.process("receiver")
+    process.terminate()
+    wait_for(lambda: "receiver ended with status 0" in receiver.log.read_text(), "a clean end", timeout=20)
+    association.join()
 
 
 def test_the_receiver_imports_no_analysis_code():

@@ -7,7 +7,8 @@ from pydicom import Dataset, config
 from pydicom.dataset import FileMetaDataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 
-from scp_node.intake import Instance
+from scp_node.dimse.commands import C_STORE, Request
+from scp_node.intake import Sender
 
 USUAL = {
     "SOPClassUID": CTImageStorage,
@@ -32,6 +33,12 @@ def part10(**changes):
     return file.getvalue()
 
 
-def instance(**changes):
-    with warnings.catch_warnings(action="ignore"):
-        return Instance.parse(part10(**changes))
+def data_set(content):
+    """Of a Part 10 file."""
+    return content[144 + int.from_bytes(content[140:144], "little") :]
+
+
+def store(intake, sender=None, *, is_urgent=False, **changes):
+    values = USUAL | changes
+    request = Request(C_STORE, 1, values["SOPClassUID"], values["SOPInstanceUID"], is_urgent)
+    intake.store(request, ExplicitVRLittleEndian, [data_set(part10(**changes))], sender or Sender("CT1", "127.0.0.1"))

@@ -1,11 +1,12 @@
 """The installed command, and a node run by it."""
 
+import http.client
 import json
 import os
 import signal
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import psutil
@@ -32,6 +33,7 @@ class Site:
         self.folder, self.port, self.log = folder, free_port(), folder / "node.log"
         self.data_dir = folder / "data"
         self.tables = {"database": {"url": database_url}, "dicom": {"port": self.port, "quiet_seconds": 1}}
+        self.tables |= {"console": {"port": free_port()}, "storage": {"min_free_gb": 0}}
         self.node = None
         self.configure()
 
@@ -50,10 +52,20 @@ class Site:
         command = [COMMAND, *map(str, arguments)]
         return subprocess.run(command, cwd=self.folder, env=os.environ | environment, capture_output=True, text=True)
 
-    def status(self):
-        result = self.run("status", "--json")
+    def ask(self, *arguments):
+        result = self.run(*arguments, "--json")
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
+
+    def status(self):
+        return self.ask("status")
+
+    def get(self, path):
+        """The status and the text of a page of the console."""
+        with closing(http.client.HTTPConnection(HOST, self.tables["console"]["port"], timeout=60)) as connection:
+            connection.request("GET", path)
+            response = connection.getresponse()
+            return response.status, response.read().decode()
 
     def serve(self, *arguments):
         with self.log.open("w") as log:

@@ -1,0 +1,108 @@
+"""A backup is a folder: the database's dump, the images that it names, and last of all a manifest."""
+
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable
+from datetime import datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+from sqlalchemy import func, inspect, select
+
+from migrations.upgrade import revisions, upgrade
+from monteret.settings import Settings
+from monteret.wiring import migrated_database
+from pipeline.errors import DamagedInputError, UsageError
+from pipeline.evidence import Value
+from retrieval_db import dumps
+from retrieval_db.connection import open_database
+from scp_node import audit
+from scp_node.overview import snapshot
+from scp_node.retention import BACKUP_LOCK
+from scp_node.schema import instances
+from scp_node.spool import is_intact
+
+MANIFEST, DUMP, SPOOL = "backup.json", "database.dump", "spool"
+
+
+class Manifest(Value):
+    format: Literal[1] = 1
+    created_at: datetime
+    revision: str
+    dump_sha256: str
+    instances: int
+
+
+def back_up(settings: Settings, folder: Path, actor: str) -> int:
+    """Returns the number of instances."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} is not an empty folder")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with migrated_database(settings) as database, database.engine.begin() as locking:
+        locking.execute(select(func.pg_advisory_xact_lock(BACKUP_LOCK)))
+        with snapshot(database.engine) as connection:
+            dumps.dump(database, folder / DUMP, connection.execute(select(func.pg_export_snapshot())).scalar_one())
+            names = connection.scalars(select(instances.c.path).execution_options(yield_per=10_000))
+            count = _copy(names, settings.spool.root, folder / SPOOL)
+        manifest = Manifest(
+            created_at=datetime.now().astimezone(),
+            revision=revisions()[-1],
+            dump_sha256=_sha256(folder / DUMP),
+            instances=count,
+        )
+        os.sync()
+        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2))
+        os.sync()
+        audit.record(locking, actor, audit.Action.BACKED_UP, detail=str(folder.absolute()))
+    return count
+
+
+def restore(settings: Settings, folder: Path, actor: str) -> int:
+    """The images go first and the database last, so that a restore that was cut off can be run again."""
+    names = _verified(folder)
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with open_database(settings.database, settings.data_dir) as database:
+        if inspect(database.engine).get_table_names():
+            raise UsageError("the database is in use, and was left as it is: restore into a new data_dir or database")
+        settings.spool.create()
+        _copy(names, folder / SPOOL, settings.spool.root)
+        os.sync()
+        dumps.load(database, folder / DUMP)
+        upgrade(database.engine)
+        with database.engine.begin() as connection:
+            audit.record(connection, actor, audit.Action.RESTORED, detail=str(folder.absolute()))
+    return len(names)
+
+
+def _verified(folder: Path) -> list[str]:
+    """The names of its images."""
+    try:
+        manifest = Manifest.model_validate_json((folder / MANIFEST).read_bytes())
+    except (OSError, ValidationError):
+        raise UsageError(f"{folder} is no finished backup that this release can read: see its {MANIFEST}") from None
+    if manifest.revision not in revisions():
+        raise UsageError(f"{folder} is from a newer release: upgrade MonteRET first")
+    if _sha256(folder / DUMP) != manifest.dump_sha256:
+        raise DamagedInputError(f"{folder / DUMP} is damaged")
+    files = list((folder / SPOOL).glob("*/*/[!.]*.dcm"))
+    if len(files) != manifest.instances:
+        raise DamagedInputError(f"{folder / SPOOL} has {len(files):,} of its {manifest.instances:,} instances")
+    if damaged := next((file for file in files if not is_intact(file)), None):
+        raise DamagedInputError(f"{damaged} is damaged")
+    return [str(file.relative_to(folder / SPOOL)) for file in files]
+
+
+def _copy(names: Iterable[str], source: Path, target: Path) -> int:
+    count = 0
+    for name in names:
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source / name, target / name)
+        count += 1
+    return count
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as content:
+        return hashlib.file_digest(content, "sha256").hexdigest()

@@ -1,0 +1,137 @@
+"""`monteret outbox`."""
+
+import sys
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monteret.cli.shared import JsonOption, LimitOption, actor, local, print_json, print_table, settings_of, transaction
+from monteret.exits import ExitCode
+from pipeline.errors import MonteretError, UsageError
+
+if TYPE_CHECKING:
+    from scp_node.schema import DeliveryState
+
+outbox = typer.Typer(
+    name="outbox", help="Look at the messages to each PACS and RIS.", no_args_is_help=True, rich_markup_mode=None
+)
+_DESTINATION = "As pacs:NAME or ris:NAME, or the name alone."
+DestinationOption = Annotated[str | None, typer.Option(metavar="NAME", help=_DESTINATION)]
+DestinationArgument = Annotated[str, typer.Argument(metavar="NAME", help=_DESTINATION)]
+_LARGEST_ID = 2**63 - 1
+
+
+@outbox.command("list")
+def list_messages(
+    context: typer.Context,
+    state: Annotated[str | None, typer.Option(help="Only this state, or undelivered for all that wait.")] = None,
+    destination: DestinationOption = None,
+    limit: LimitOption = 100,
+    as_json: JsonOption = False,
+) -> None:
+    """List the messages, oldest first."""
+    from scp_node.overview import SHOWN_STATES, counts, find_messages
+    from scp_node.schema import UNDELIVERED
+
+    settings = settings_of(context)
+    states = UNDELIVERED if state == "undelivered" else [_state(state, SHOWN_STATES)] if state else SHOWN_STATES
+    with transaction(settings) as connection:
+        key = destination and _key(destination, {*settings.destination_keys, *counts(connection).outbox})
+        found = find_messages(connection, states, key, limit or None)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        (m.id, m.study_id, m.version, m.kind.label, m.destination, local(m.posted_at), m.attempts, m.state, m.reason)
+        for m in found
+    ]
+    print_table([("Message", "Study", "Version", "Kind", "To", "Posted", "Tries", "State", "Reason"), *rows])
+
+
+@outbox.command()
+def replay(
+    context: typer.Context,
+    numbers: Annotated[list[int] | None, typer.Argument(metavar="[MESSAGE]...", min=0, max=_LARGEST_ID)] = None,
+    state: Annotated[str, typer.Option(help="With no number, all that are dead, or else parked.")] = "dead",
+    destination: DestinationOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Send messages again, with the same bytes. Check first that a parked one has no signed report."""
+    from scp_node.actions.messages import replay
+    from scp_node.overview import find_messages
+    from scp_node.schema import DeliveryState
+
+    settings, replayed, refused = settings_of(context), [], {}
+    wanted = _state(state, [DeliveryState.DEAD, DeliveryState.PARKED])
+    with transaction(settings) as connection:
+        key = destination and _key(destination, settings.destination_keys)
+        for number in numbers or [each.id for each in find_messages(connection, [wanted], key)]:
+            try:
+                replay(connection, number, settings.destination_keys, actor())
+            except UsageError:
+                raise
+            except MonteretError as error:
+                refused[number] = str(error)
+            else:
+                replayed.append(number)
+    if as_json:
+        print_json({"replayed": replayed, "refused": refused})
+    else:
+        print(f"Replayed: {', '.join(map(str, replayed)) or 'none'}.")
+    if replayed and settings.outbox.shadow:
+        print("warning: nothing is sent while the node is in shadow mode", file=sys.stderr)
+    for cause in refused.values():
+        print(f"{'error' if numbers else 'warning'}: {cause}", file=sys.stderr)
+    if numbers and refused:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+@outbox.command()
+def cancel(
+    context: typer.Context, numbers: Annotated[list[int], typer.Argument(metavar="MESSAGE...", min=0, max=_LARGEST_ID)]
+) -> None:
+    """Give up undelivered messages, so that retention may delete their studies."""
+    from scp_node.actions.messages import cancel
+
+    with transaction(settings_of(context)) as connection:
+        for number in numbers:
+            cancel(connection, number, actor())
+    print(f"Cancelled: {', '.join(map(str, numbers))}.")
+
+
+@outbox.command()
+def pause(context: typer.Context, destination: DestinationArgument) -> None:
+    """Keep a destination's messages waiting, over restarts too."""
+    from scp_node.actions.messages import pause
+
+    settings = settings_of(context)
+    with transaction(settings) as connection:
+        pause(connection, key := _key(destination, settings.destination_keys), actor())
+    print(f"{key} is paused.")
+
+
+@outbox.command()
+def resume(context: typer.Context, destination: DestinationArgument) -> None:
+    """Send a destination's waiting messages now."""
+    from scp_node.actions.messages import resume
+    from scp_node.overview import counts
+
+    settings = settings_of(context)
+    with transaction(settings) as connection:
+        resume(connection, key := _key(destination, {*settings.destination_keys, *counts(connection).paused}), actor())
+    print(f"{key} is resumed.")
+
+
+def _state(name: str, known: "Collection[DeliveryState]") -> "DeliveryState":
+    for state in known:
+        if state == name:
+            return state
+    raise UsageError(f"--state is one of {', '.join(known)}")
+
+
+def _key(name: str, known: Collection[str]) -> str:
+    found = [key for key in known if name in (key, key.partition(":")[2])]
+    if len(found) != 1:
+        raise UsageError(f"{name!r} must name one of the destinations: {', '.join(sorted(known)) or 'there are none'}")
+    return found[0]

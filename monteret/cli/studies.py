@@ -1,0 +1,169 @@
+"""`monteret studies`."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monteret.cli.shared import (
+    JsonOption,
+    LimitOption,
+    actor,
+    confirm,
+    local,
+    print_json,
+    print_table,
+    printable,
+    settings_of,
+    transaction,
+)
+from monteret.cli.status import describe
+from pipeline.errors import UsageError
+
+if TYPE_CHECKING:
+    from scp_node.overview import StudySummary
+
+studies = typer.Typer(
+    name="studies", help="Look at the node's studies, and act on one.", no_args_is_help=True, rich_markup_mode=None
+)
+Study = Annotated[str, typer.Argument(metavar="STUDY", help="Its number, or its Study Instance UID.")]
+Yes = Annotated[bool, typer.Option("--yes", help="Do not ask.")]
+
+
+@studies.command("list")
+def list_studies(
+    context: typer.Context,
+    state: Annotated[str | None, typer.Option(help="Only those in this state, such as failed.")] = None,
+    search: Annotated[str, typer.Option(help="A Study UID, or part of a patient ID or accession number.")] = "",
+    limit: LimitOption = 50,
+    as_json: JsonOption = False,
+) -> None:
+    """List the studies, newest first."""
+    from scp_node import audit
+    from scp_node.overview import find_studies
+    from scp_node.schema import StudyState
+
+    if state and state not in set(StudyState):
+        raise UsageError(f"a study's state is one of {', '.join(StudyState)}")
+    with transaction(settings_of(context)) as connection:
+        found = find_studies(connection, search=search, state=StudyState(state) if state else None, limit=limit or None)
+        audit.record(connection, actor(), audit.Action.LISTED, detail=f"{len(found)} studies")
+    if as_json:
+        print_json(found)
+        return
+    rows = [(s.id, local(s.received_at), s.patient_id, s.accession, s.instances, s.state, s.reason) for s in found]
+    print_table([("Study", "Received", "Patient ID", "Accession", "Instances", "State", "Reason"), *rows])
+
+
+@studies.command()
+def show(context: typer.Context, name: Study, as_json: JsonOption = False) -> None:
+    """Show a study's messages, its history and its latest draft."""
+    from scp_node import audit
+    from scp_node.overview import drafts_of, one_study
+
+    with transaction(settings_of(context)) as connection:
+        study = one_study(connection, name)
+        drafts, history = drafts_of(connection, study.id), audit.entries(connection, study_id=study.id)
+        audit.record(connection, actor(), audit.Action.VIEWED, study.id)
+    if as_json:
+        print_json(dict(study) | {"drafts": drafts, "history": history})
+        return
+    print(*map(printable, describe(study)), printable(f"  {_patient(study)}, from {study.calling_ae}"), sep="\n")
+    print()
+    print_table((local(each.created_at), each.action, each.actor, each.detail) for each in history[-20:])
+    for draft in drafts[-1:]:
+        print(f"\nDraft {draft.version}:", *map(printable, draft.report["text"].splitlines()), sep="\n")
+
+
+@studies.command()
+def reprocess(
+    context: typer.Context,
+    name: Study,
+    ignore_rules: Annotated[bool, typer.Option("--ignore-rules", help="Even if [rules] would skip it.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Analyse a study again, and send the result as a new version."""
+    from scp_node.actions.studies import reprocess
+    from scp_node.overview import one_study
+
+    with transaction(settings_of(context)) as connection:
+        reprocess(connection, one_study(connection, name).id, actor(), ignore_rules=ignore_rules)
+        study = one_study(connection, name)
+    _tell(study, as_json=as_json)
+
+
+@studies.command()
+def release(context: typer.Context, name: Study, yes: Yes = False, as_json: JsonOption = False) -> None:
+    """Say that a held study has the right patient, so that its draft goes out."""
+    from scp_node.actions.studies import release
+    from scp_node.overview import one_study
+
+    with transaction(settings_of(context)) as connection:
+        study = one_study(connection, name)
+        confirm(f"Does {study.study_uid} belong to {_patient(study)}?", yes=yes)
+        release(connection, study.id, actor())
+        study = one_study(connection, name)
+    _tell(study, as_json=as_json)
+
+
+@studies.command()
+def retract(
+    context: typer.Context,
+    name: Study,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="For the audit trail. It is not sent.")] = "",
+    yes: Yes = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Withdraw a study's drafts, and tell each destination that may have got one."""
+    from monteret.wiring import destinations
+    from scp_node.actions.studies import retract
+    from scp_node.overview import counts, one_study
+
+    settings = settings_of(context)
+    with transaction(settings) as connection:
+        study = one_study(connection, name)
+        confirm(f"Withdraw the drafts of study {study.id}, {_patient(study)}?", yes=yes)
+        told = retract(connection, study.id, destinations(settings), actor(), reason)
+        study, paused = one_study(connection, name), counts(connection).paused
+    _tell(study, as_json=as_json)
+    for key, is_told in told.items():
+        if not is_told:
+            print(
+                f"warning: {key} may have a draft, but is no longer in the settings: tell it yourself", file=sys.stderr
+            )
+        elif settings.outbox.shadow or key in paused:
+            print(f"warning: {key} is not told while it is paused, or the node is in shadow mode", file=sys.stderr)
+
+
+@studies.command()
+def purge(
+    context: typer.Context,
+    name: Study,
+    force: Annotated[bool, typer.Option("--force", help="Even if it is unfinished or undelivered.")] = False,
+    yes: Yes = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Delete a study's images, drafts and messages. It cannot be undone, and no destination is told."""
+    from scp_node.actions.studies import purge
+    from scp_node.overview import one_study
+
+    settings = settings_of(context)
+    with transaction(settings) as connection:
+        study = one_study(connection, name)
+        confirm(f"Delete study {study.id}, {_patient(study)}?", yes=yes)
+        purge(connection, study.id, settings.spool, actor(), force=force)
+    if as_json:
+        print_json({"id": study.id, "state": "purged"})
+    else:
+        print(f"Study {study.id} is purged.")
+
+
+def _patient(study: "StudySummary") -> str:
+    return f"patient {study.patient_id or 'with no ID'}{f' of {study.issuer}' if study.issuer else ''}"
+
+
+def _tell(study: "StudySummary", *, as_json: bool) -> None:
+    if as_json:
+        print_json(study)
+    else:
+        print(*map(printable, describe(study)), sep="\n")

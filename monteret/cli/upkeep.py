@@ -1,0 +1,84 @@
+"""`monteret doctor`, `audit`, `fetch`, `backup` and `restore`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from monteret.cli.shared import (
+    JsonOption,
+    LimitOption,
+    actor,
+    local,
+    print_json,
+    print_table,
+    settings_of,
+    transaction,
+    treat_sigterm_as_ctrl_c,
+)
+from monteret.exits import ExitCode
+
+
+def doctor(context: typer.Context, as_json: JsonOption = False) -> None:
+    """Check the database, the bundle, the knowledge base, the disk and each peer."""
+    from monteret.doctor import examine
+    from monteret.fetching import stay_offline_if_fetched
+
+    settings = settings_of(context)
+    stay_offline_if_fetched(settings)
+    checks = list(examine(settings))
+    is_well = all(check.result != "failed" for check in checks)
+    if as_json:
+        print_json({"ok": is_well, "checks": checks})
+    else:
+        print_table((check.result, check.name, check.detail) for check in checks)
+    if not is_well:
+        raise typer.Exit(ExitCode.FAILED)
+
+
+def audit(
+    context: typer.Context,
+    study: Annotated[int | None, typer.Option(metavar="N", min=0, max=2**63 - 1, help="One study's.")] = None,
+    patient: Annotated[str | None, typer.Option(metavar="ID", help="One patient's.")] = None,
+    limit: LimitOption = 100,
+    as_json: JsonOption = False,
+) -> None:
+    """Show what was received, sent, viewed, changed and purged, and by whom."""
+    from scp_node.audit import entries
+
+    with transaction(settings_of(context)) as connection:
+        found = entries(connection, study_id=study, patient_id=patient, limit=limit or None)
+    if as_json:
+        print_json(found)
+        return
+    rows = [(local(e.created_at), e.actor, e.action, e.study_id, e.patient_id, e.detail) for e in found]
+    print_table([("When", "Who", "What", "Study", "Patient ID", "Detail"), *rows])
+
+
+def fetch(context: typer.Context) -> None:
+    """Download all that the node needs with these settings, so that it runs with no network."""
+    from monteret.fetching import fetch_all
+
+    for line in fetch_all(settings_of(context)):
+        print(line, flush=True)
+
+
+def backup(context: typer.Context, folder: Annotated[Path, typer.Argument(help="A new or empty folder.")]) -> None:
+    """Copy the database and the images, while the node runs or not."""
+    from monteret.backup import back_up
+
+    os.umask(0o077)
+    treat_sigterm_as_ctrl_c()
+    images = back_up(settings_of(context), folder, actor())
+    print(f"Backed up the database and {images:,} instances to {folder}. It holds patient data, and no settings.")
+
+
+def restore(context: typer.Context, folder: Annotated[Path, typer.Argument(help="What `backup` wrote.")]) -> None:
+    """Fill a new data folder, or an empty database, from a backup."""
+    from monteret.backup import restore
+
+    os.umask(0o077)
+    treat_sigterm_as_ctrl_c()
+    images = restore(settings_of(context), folder, actor())
+    print(f"Restored the database and {images:,} instances. What was pending then is sent once the node runs.")

@@ -1,0 +1,89 @@
+"""`/health` and `/metrics`. Both are read from the database, so any host answers for the whole node."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse, Response
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from monteret.settings import Settings
+from pipeline.errors import UnavailableError
+from scp_node import heartbeats
+from scp_node.overview import SHOWN_STATES, Counts, counts, snapshot
+
+
+@dataclass(frozen=True)
+class Vitals:
+    settings: Settings
+    counts: Counts | None
+    """None while the database is out of reach."""
+    processes: dict[str, int]
+    free_bytes: int | None
+
+    @classmethod
+    def read(cls, settings: Settings, engine: Engine) -> "Vitals":
+        try:
+            free_bytes = settings.spool.free_bytes()
+        except OSError:
+            free_bytes = None
+        try:
+            with snapshot(engine) as connection:
+                return cls(settings, counts(connection), heartbeats.alive(connection), free_bytes)
+        except (SQLAlchemyError, UnavailableError):
+            return cls(settings, None, {}, free_bytes)
+
+    def problems(self) -> Iterator[str]:
+        """The node's own. A destination that is away is none: restarting the node would not bring it back."""
+        if self.counts is None:
+            yield "the database is out of reach"
+        yield from (f"no {process} is running" for process, hosts in self.processes.items() if not hosts)
+        if self.free_bytes is None:
+            yield "the spool is missing"
+        elif self.free_bytes < self.settings.storage.min_free_bytes:
+            yield "the spool has less than storage.min_free_gb free"
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        yield _gauge("healthy", "Whether /health answers 200.", "", [(not any(self.problems()),)])
+        yield _gauge("shadow", "Whether nothing is sent.", "", [(self.settings.outbox.shadow,)])
+        if self.free_bytes is not None:
+            yield _gauge("spool_free_bytes", "Free space for images.", "", [(self.free_bytes,)])
+        if not (now := self.counts):
+            return
+        keys = sorted({*self.settings.destination_keys, *now.outbox})
+        messages = [(key, state, now.outbox.get(key, {}).get(state, 0)) for key in keys for state in SHOWN_STATES]
+        ages = [(key, now.oldest_message_s.get(key, 0)) for key in keys]
+        yield _gauge("process_hosts", "Hosts on which a process runs.", "process", self.processes.items())
+        yield _gauge("studies", "Studies on record.", "state", now.studies.items())
+        yield _gauge("messages", "Messages on record.", "destination state", messages)
+        yield _gauge("paused", "Whether it is paused.", "destination", [(key, key in now.paused) for key in keys])
+        yield _gauge("oldest_study_seconds", "The longest wait for a draft.", "", [(now.oldest_study_s,)])
+        yield _gauge("oldest_message_seconds", "The age of the oldest pending message.", "destination", ages)
+
+
+def routes(settings: Settings, engine: Engine) -> APIRouter:
+    router = APIRouter()
+
+    @router.get("/health")
+    def health() -> Response:
+        vitals = Vitals.read(settings, engine)
+        problems = list(vitals.problems())
+        ages = vitals.counts.model_dump(include={"oldest_study_s", "oldest_message_s"}) if vitals.counts else {}
+        return JSONResponse({"healthy": not problems, "problems": problems, **ages}, 503 if problems else 200)
+
+    @router.get("/metrics")
+    def metrics() -> Response:
+        return Response(generate_latest(Vitals.read(settings, engine)), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+def _gauge(name: str, meaning: str, labels: str, rows: Iterable[tuple[str | float, ...]]) -> GaugeMetricFamily:
+    """Each row has the labels' values, and then the figure."""
+    gauge = GaugeMetricFamily(f"monteret_{name}", meaning, labels=labels.split())
+    for *values, figure in rows:
+        gauge.add_metric([*map(str, values)], float(figure))
+    return gauge

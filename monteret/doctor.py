@@ -1,0 +1,158 @@
+"""Checks of all that the node depends on. One that fails stops only those that need it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryFile
+from typing import Literal
+
+from sqlalchemy import Engine, select
+
+from hl7_out.ris import connect
+from hl7_out.settings import RisSettings
+from migrations.upgrade import revisions
+from monteret.exits import explain
+from monteret.settings import Settings
+from monteret.wiring import assemble_pipeline, drafting_bundle, migrated_database
+from pipeline.bundle import Bundle
+from retrieval_db.connection import Database
+from retrieval_db.knowledge import KnowledgeBase
+from scp_node import heartbeats
+from scp_node.overview import counts, snapshot
+from scp_node.pacs import echo
+from scp_node.pacs_settings import PacsSettings
+from scp_node.schema import NEEDS_A_PERSON, DeliveryState, StudyState, instances, studies
+
+Result = Literal["ok", "warning", "failed"]
+Finding = tuple[Result, str]
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    result: Result
+    detail: str
+
+
+def examine(settings: Settings) -> Iterator[Check]:
+    with ExitStack() as stack:
+        opened = _Examination(settings, stack)
+        yield _check("database", opened.open_database)
+        yield _check("bundle", opened.load_bundle)
+        if opened.database and opened.bundle:
+            yield _check("knowledge base", partial(_knowledge, settings, opened.database, opened.bundle))
+        yield _check("disk", partial(_disk, settings))
+        if opened.database:
+            yield _check("spool", partial(_spool, settings, opened.database.engine))
+            yield _check("node", partial(_node, opened.database.engine))
+            yield _check("work", partial(_work, settings, opened.database.engine))
+    yield _check("TLS", partial(_tls, settings))
+    for pacs in settings.pacs:
+        yield _check(pacs.key, partial(_pacs, pacs, settings.dicom.ae_title))
+    for ris in settings.ris:
+        yield _check(ris.key, partial(_ris, ris))
+
+
+def _check(name: str, find: Callable[[], Finding]) -> Check:
+    try:
+        return Check(name, *find())
+    except Exception as error:
+        if (known := explain(error)) is None:
+            raise
+        return Check(name, "failed", known[1])
+
+
+@dataclass
+class _Examination:
+    settings: Settings
+    stack: ExitStack
+    database: Database | None = None
+    bundle: Bundle | None = None
+
+    def open_database(self) -> Finding:
+        self.database = self.stack.enter_context(migrated_database(self.settings))
+        with self.database.engine.connect() as connection:
+            version, fsync, commits = (
+                connection.exec_driver_sql(f"SHOW {name}").scalar()
+                for name in ("server_version", "fsync", "synchronous_commit")
+            )
+        if "off" in (fsync, commits):
+            return "failed", "fsync or synchronous_commit is off, so a power cut would lose acknowledged images"
+        return "ok", f"PostgreSQL {version}, at revision {revisions()[-1]}"
+
+    def load_bundle(self) -> Finding:
+        self.bundle = drafting_bundle(self.settings, for_the_node=True)
+        return "ok", str(self.bundle.name)
+
+
+def _knowledge(settings: Settings, database: Database, bundle: Bundle) -> Finding:
+    assemble_pipeline(bundle, database, settings)
+    status = KnowledgeBase(database.engine).status()
+    assert status.active
+    return "ok", f"version {status.active.id}, {status.entries:,} {'built-in ' * status.active.built_in}texts"
+
+
+def _disk(settings: Settings) -> Finding:
+    spool = settings.spool
+    spool.create()
+    TemporaryFile(dir=spool.root).close()
+    free, least = spool.free_bytes(), spool.min_free_bytes
+    said = f"{free / 1e9:.1f} GB free in {spool.root}"
+    if free < least:
+        return "failed", f"{said}, under storage.min_free_gb: instances are refused"
+    if free < 2 * least:
+        return "warning", f"{said}: finished studies lose their images early"
+    if spool.root.stat().st_mode & 0o007:
+        return "warning", f"{said}, which every account can enter"
+    return "ok", said
+
+
+def _spool(settings: Settings, engine: Engine) -> Finding:
+    newest = select(studies.c.id).where(studies.c.instances > 0).order_by(studies.c.id.desc()).limit(10)
+    with engine.connect() as connection:
+        names = connection.scalars(select(instances.c.path).where(instances.c.study_id.in_(newest))).all()
+    if missing := sum(not (settings.spool.root / name).is_file() for name in names):
+        return "failed", f"{missing:,} files of the latest studies are missing: do all hosts share one spool_dir?"
+    return "ok", f"the {len(names):,} files of the latest studies are there"
+
+
+def _node(engine: Engine) -> Finding:
+    with engine.connect() as connection:
+        missing = [process for process, hosts in heartbeats.alive(connection).items() if not hosts]
+    return ("warning", f"not running: {', '.join(missing)}") if missing else ("ok", "every process is running")
+
+
+def _work(settings: Settings, engine: Engine) -> Finding:
+    with snapshot(engine) as connection:
+        now = counts(connection)
+    notes = [
+        f"{now.studies[state]} studies are {state}"
+        for state in (StudyState.HELD, StudyState.FAILED)
+        if now.studies[state]
+    ]
+    for key, messages in now.outbox.items():
+        notes += [f"{messages[state]} messages to {key} are {state}" for state in NEEDS_A_PERSON if messages[state]]
+        if messages[DeliveryState.PENDING] and key not in settings.destination_keys:
+            notes.append(f"messages wait for {key}, which is not in the settings")
+    notes += [f"{key} is paused" for key in now.paused]
+    if settings.outbox.shadow or not settings.destination_keys:
+        notes.append(f"nothing is sent: {'shadow mode is on' if settings.outbox.shadow else 'no PACS or RIS is set'}")
+    return ("warning", "; ".join(notes)) if notes else ("ok", "nothing needs a person")
+
+
+def _tls(settings: Settings) -> Finding:
+    servers = {"dicom": settings.dicom, "console": settings.console}
+    secured = [name for name, server in servers.items() if server.tls_context()]
+    return "ok", f"the certificates of {' and '.join(secured)} load" if secured else "no listener uses it"
+
+
+def _pacs(pacs: PacsSettings, calling_ae: str) -> Finding:
+    echo(pacs, calling_ae)
+    return "ok", "it answers C-ECHO"
+
+
+def _ris(ris: RisSettings) -> Finding:
+    """HL7 has no echo, and any message might be filed."""
+    connect(ris).close()
+    return "ok", f"it takes a {'TLS ' * ris.tls}connection"

@@ -1,0 +1,40 @@
+"""Downloading ahead of time, and then staying off the network."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+
+from monteret.settings import Settings
+from monteret.wiring import drafting_bundle
+from pipeline.version import VERSION
+from retrieval_db.private.binaries import find_binaries
+from retrieval_db.private.cluster import major_version
+
+RECORD = "fetched.json"
+
+
+def fetch_all(settings: Settings) -> Iterator[str]:
+    """Says what is there, as it gets there. Loading a thing is the one sure way to fetch all its files."""
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if not settings.database.url:
+        cluster = settings.data_dir / "database" / "cluster"
+        yield f"PostgreSQL with pgvector is in {find_binaries(major_version(cluster) if cluster.exists() else None)}."
+    bundle = drafting_bundle(settings)
+    yield f"Bundle {bundle.name} is here, with its segmenter and any language model."
+    if settings.segmenter.command:
+        yield "The segmenter's own program may download weights: run `monteret report` on one study while online."
+    (settings.data_dir / RECORD).write_text(json.dumps(_wanted(settings)))
+    yield "The node needs no network but for its peers."
+
+
+def stay_offline_if_fetched(settings: Settings) -> None:
+    """Before the hub's client is imported. It then waits for no server, and no model changes under a running site."""
+    with suppress(OSError, ValueError):
+        if json.loads((settings.data_dir / RECORD).read_text()) == _wanted(settings):
+            os.environ.setdefault("HF_HUB_OFFLINE", "1")
+
+
+def _wanted(settings: Settings) -> list[str]:
+    agents, segmenter = settings.agents, settings.segmenter
+    return [VERSION, settings.model.bundle, agents.backend, str(agents.model), segmenter.kind, str(segmenter.model)]

@@ -1,0 +1,139 @@
+"""Reprocessing, releasing, retracting and purging a study."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, update
+
+from pipeline.errors import MonteretError, UsageError
+from pipeline.report import BundleName
+from scp_node import audit, completion, statements, versions
+from scp_node.conflicts import CONTESTED, is_contested
+from scp_node.messages import Message
+from scp_node.schema import (
+    IN_PROGRESS,
+    UNDELIVERED,
+    WITHDRAWALS,
+    DeliveryState,
+    MessageKind,
+    StudyState,
+    deliveries,
+    drafts,
+    instances,
+    studies,
+)
+from scp_node.spool import Spool, folder_of
+
+if TYPE_CHECKING:
+    from scp_node.destinations import Destination
+
+
+def reprocess(connection: Connection, study_id: int, actor: str, *, ignore_rules: bool = False) -> None:
+    """It gets a new version, even if that says the same."""
+    study = locked(connection, study_id)
+    if not study.instances:
+        raise MonteretError(f"study {study_id} has no images any more: send it again first")
+    connection.execute(update(drafts).where(drafts.c.study_id == study_id).values(fingerprint=""))
+    _reopen(connection, study, ignores_rules=ignore_rules, purged_at=None, changed_at=func.now())
+    audit.record(connection, actor, audit.Action.REPROCESSED, study_id, "ignoring the rules" * ignore_rules)
+
+
+def release(connection: Connection, study_id: int, actor: str) -> None:
+    """A person has checked that this is the right patient for the Study UID."""
+    study = locked(connection, study_id)
+    held = _its_messages(study_id), deliveries.c.state == DeliveryState.HELD, deliveries.c.reason == CONTESTED
+    freed = update(deliveries).where(*held).values(state=DeliveryState.PENDING, reason=None, due_at=func.now())
+    is_held = connection.execute(freed).rowcount or study.state == StudyState.HELD
+    if study.state == StudyState.RETRACTED or not (is_held or is_contested(connection, study_id)):
+        raise MonteretError(f"study {study_id} is not held: it is {study.state}")
+    connection.execute(update(studies).where(studies.c.id == study_id).values(confirmed_at=func.now()))
+    if study.state == StudyState.DRAFTED:
+        connection.execute(update(studies).where(studies.c.id == study_id).values(reason=None))
+    elif study.state == StudyState.HELD or study.state in IN_PROGRESS:
+        _reopen(connection, study)
+    audit.record(connection, actor, audit.Action.RELEASED, study_id)
+
+
+def retract(
+    connection: Connection, study_id: int, destinations: "Mapping[str, Destination]", actor: str, why: str = ""
+) -> dict[str, bool]:
+    """Nothing more of it goes out. Returns each destination that may have a draft, and whether it will be told."""
+    from pipeline.identity import StudyIdentity
+
+    if locked(connection, study_id).state == StudyState.RETRACTED:
+        raise MonteretError(f"study {study_id} is retracted already")
+    retracted = {"state": StudyState.RETRACTED, "reason": why or None, "revision": studies.c.revision + 1}
+    connection.execute(update(studies).where(studies.c.id == study_id).values(retracted))
+    versions.drop_staged(connection, study_id)
+    # This waits for any message that is on its way.
+    connection.execute(
+        update(deliveries)
+        .where(_its_messages(study_id), deliveries.c.kind.not_in(WITHDRAWALS))
+        .where(deliveries.c.state.in_([*UNDELIVERED, DeliveryState.SHADOW]))
+        .values(state=DeliveryState.CANCELLED, reason="its study was retracted", due_at=None)
+    )
+    told = {}
+    for (key, _), rows in _may_have_arrived(connection, study_id).items():
+        told[key], last = key in destinations, rows[-1]
+        if told[key]:
+            statement = statements.withdrawn(BundleName.model_validate(last.bundle))
+            sent = [Message(row.identifier, row.payload, MessageKind(row.kind)) for row in rows]
+            for message in destinations[key].retractions(statement, StudyIdentity.model_validate(last.identity), sent):
+                versions.post(connection, last.draft_id, key, message)
+    audit.record(connection, actor, audit.Action.RETRACTED, study_id, why)
+    return told
+
+
+def purge(connection: Connection, study_id: int, spool: Spool, actor: str, *, force: bool = False) -> None:
+    """Its images, drafts and messages. Only the audit trail remains."""
+    study = locked(connection, study_id)
+    waiting = select(func.count()).where(_its_messages(study_id), deliveries.c.state.in_(UNDELIVERED))
+    if not force and (study.state in IN_PROGRESS or connection.scalar(waiting)):
+        raise MonteretError(f"study {study_id} is unfinished or has undelivered messages; --force purges it even so")
+    audit.record(connection, actor, audit.Action.PURGED, study_id, "images and record")
+    connection.execute(delete(studies).where(studies.c.id == study_id))
+    spool.remove(folder_of(study.study_uid, study.patient_id, study.issuer))
+
+
+def purge_images(connection: Connection, study_id: int, spool: Spool, actor: str) -> None:
+    """The files go before the rows do, so that a crash in between leaves something to find them by."""
+    study = locked(connection, study_id)
+    connection.execute(delete(instances).where(instances.c.study_id == study_id))
+    connection.execute(update(studies).where(studies.c.id == study_id).values(instances=0, purged_at=func.now()))
+    audit.record(connection, actor, audit.Action.PURGED, study_id, f"{study.instances} instances")
+    spool.remove(folder_of(study.study_uid, study.patient_id, study.issuer))
+
+
+def locked(connection: Connection, study_id: int) -> Row[Any]:
+    study = connection.execute(select(studies).where(studies.c.id == study_id).with_for_update(key_share=True)).first()
+    if study is None:
+        raise UsageError(f"there is no study {study_id}")
+    return study
+
+
+def _its_messages(study_id: int) -> ColumnElement[bool]:
+    return deliveries.c.draft_id.in_(select(drafts.c.id).where(drafts.c.study_id == study_id))
+
+
+def _reopen(connection: Connection, study: Row[Any], **values: object) -> None:
+    """Any analysis under way is void."""
+    fresh = {"reason": None, "attempts": 0, "revision": studies.c.revision + int(study.revision > 0)}
+    connection.execute(update(studies).where(studies.c.id == study.id).values(fresh | values))
+    if study.state != StudyState.RECEIVING:
+        completion.queue(connection, study.id)
+
+
+def _may_have_arrived(connection: Connection, study_id: int) -> dict[tuple[str, str], list[Row[Any]]]:
+    """By destination and accession number, since a corrected one leaves a draft on each of two orders."""
+    rows = connection.execute(
+        select(deliveries, drafts.c.identity, drafts.c.report["bundle"].label("bundle"))
+        .join_from(deliveries, drafts)
+        .where(drafts.c.study_id == study_id, deliveries.c.possible_arrivals > 0)
+        .where(deliveries.c.kind.not_in([MessageKind.NOTICE, *WITHDRAWALS]))
+        .order_by(deliveries.c.id)
+    )
+    found = defaultdict(list)
+    for row in rows:
+        found[row.destination, row.identity.get("accession_number", "")].append(row)
+    return found

@@ -1,0 +1,64 @@
+"""Who received, sent, saw, changed or deleted what. An entry commits with the deed."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from sqlalchemy import Connection, insert, literal, select
+
+from pipeline.evidence import Value
+from scp_node.schema import audit_trail, studies
+
+NODE = "node"
+"""The actor of all that nobody asked for."""
+
+
+class Action(StrEnum):
+    RECEIVED = "received"
+    CHANGED = "changed"
+    """An instance came again under its UID, with other content or for another patient."""
+    DRAFTED = "drafted"
+    SENT = "sent"
+    VIEWED = "viewed"
+    LISTED = "listed"
+    REPROCESSED = "reprocessed"
+    RELEASED = "released"
+    RETRACTED = "retracted"
+    REPLAYED = "replayed"
+    CANCELLED = "cancelled"
+    PAUSED = "paused"
+    RESUMED = "resumed"
+    PURGED = "purged"
+    BACKED_UP = "backed_up"
+    RESTORED = "restored"
+
+
+class Entry(Value):
+    created_at: datetime
+    actor: str
+    action: str
+    study_id: int | None
+    study_uid: str | None
+    patient_id: str | None
+    detail: str
+
+
+def record(connection: Connection, actor: str, action: Action, study_id: int | None = None, detail: str = "") -> None:
+    if study_id is None:
+        connection.execute(insert(audit_trail).values(actor=actor, action=action, detail=detail))
+        return
+    said = literal(actor), literal(action.value), literal(detail)
+    entry = select(*said, studies.c.id, studies.c.study_uid, studies.c.patient_id).where(studies.c.id == study_id)
+    columns = "actor", "action", "detail", "study_id", "study_uid", "patient_id"
+    connection.execute(insert(audit_trail).from_select(columns, entry))
+
+
+def entries(
+    connection: Connection, *, study_id: int | None = None, patient_id: str | None = None, limit: int | None = None
+) -> list[Entry]:
+    """The latest `limit`, oldest first."""
+    found = select(*(audit_trail.c[name] for name in Entry.model_fields)).order_by(audit_trail.c.id.desc()).limit(limit)
+    if study_id is not None:
+        found = found.where(audit_trail.c.study_id == study_id)
+    if patient_id is not None:
+        found = found.where(audit_trail.c.patient_id == patient_id)
+    return [Entry.model_validate(dict(row)) for row in reversed(connection.execute(found).mappings().all())]

@@ -1,0 +1,97 @@
+"""Protocol data units on a socket (PS3.8 9.3)."""
+
+import socket
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+
+BUFFER_BYTES = 1 << 20
+_PDU = struct.Struct(">BxI")
+_PDV = struct.Struct(">IBB")
+_IS_COMMAND, _IS_LAST = 1, 2
+
+
+class Pdu(IntEnum):
+    ASSOCIATE_RQ = 1
+    ASSOCIATE_RJ = 3
+    DATA = 4
+    RELEASE_RQ = 5
+    RELEASE_RP = 6
+    ABORT = 7
+
+
+class ProtocolError(Exception):
+    """The peer broke the rules. The message quotes nothing that it sent."""
+
+
+@dataclass(frozen=True)
+class Fragment:
+    context_id: int
+    is_command: bool
+    is_last: bool
+    data: memoryview
+    """Good until the next read."""
+
+
+class Wire:
+    """A closed or broken connection raises `OSError`."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._buffer = memoryview(bytearray(BUFFER_BYTES))
+
+    def association_request(self) -> bytes:
+        header = bytes(self._read(_PDU.size))
+        kind, length = _PDU.unpack(header)
+        if kind != Pdu.ASSOCIATE_RQ or length > BUFFER_BYTES:
+            raise ProtocolError("it does not speak DICOM, or speaks it over TLS")
+        return header + self._read(length)
+
+    def fragments(self) -> Iterator[Fragment]:
+        """Until the peer asks to release. None is larger than the buffer, whatever the size of its PDU."""
+        while True:
+            kind, length = _PDU.unpack(self._read(_PDU.size))
+            if kind == Pdu.RELEASE_RQ:
+                self._read(4)
+                return
+            if kind == Pdu.ABORT:
+                raise ConnectionAbortedError
+            if kind != Pdu.DATA:
+                raise ProtocolError("it sent an unexpected PDU")
+            while length:
+                size, context_id, control = _PDV.unpack(self._read(_PDV.size))
+                if not 2 <= size <= length - 4:
+                    raise ProtocolError("its data does not fit its PDU")
+                length -= size + 4
+                yield from self._pieces(size - 2, context_id, control)
+
+    def send(self, encoded: bytes) -> None:
+        self._connection.sendall(encoded)
+
+    def send_short(self, kind: Pdu, *fields: int) -> None:
+        """A rejection, a release or an abort. `fields` are the last of its four bytes."""
+        self.send(_PDU.pack(kind, 4) + bytes(fields).rjust(4, b"\0"))
+
+    def send_command(self, context_id: int, command: bytes) -> None:
+        value = _PDV.pack(len(command) + 2, context_id, _IS_COMMAND | _IS_LAST) + command
+        self.send(_PDU.pack(Pdu.DATA, len(value)) + value)
+
+    def _pieces(self, left: int, context_id: int, control: int) -> Iterator[Fragment]:
+        while True:
+            data = self._read(min(left, BUFFER_BYTES))
+            left -= len(data)
+            yield Fragment(context_id, bool(control & _IS_COMMAND), bool(control & _IS_LAST) and not left, data)
+            if not left:
+                return
+
+    def _read(self, size: int) -> memoryview:
+        filled = 0
+        while filled < size:
+            # A sender that leaves Nagle's algorithm on would wait 40 ms an instance for a delayed ACK.
+            self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
+            count = self._connection.recv_into(self._buffer[filled:size])
+            if not count:
+                raise ConnectionResetError
+            filled += count
+        return self._buffer[:size]
