@@ -1,13 +1,9 @@
 """One delivery of a DICOM object to a PACS."""
 
 import logging
-import socket
-import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
-from typing import Self
 
 from pydicom import dcmread
 from pydicom.dataset import Dataset
@@ -19,6 +15,7 @@ from pipeline.dicom_text import without_warnings
 from pipeline.errors import MonteretError, NotTakenError, RefusedError, UnavailableError
 from scp_node.pacs_settings import PacsSettings
 from scp_node.schema import MessageKind
+from scp_node.watchdog import Watchdog
 
 logger = logging.getLogger(__name__)
 
@@ -111,14 +108,14 @@ def _ask(
 
 
 @contextmanager
-def _associating(sop_class: UID, pacs: PacsSettings, calling_ae: str) -> Iterator[tuple[Association, "_Watchdog"]]:
+def _associating(sop_class: UID, pacs: PacsSettings, calling_ae: str) -> Iterator[tuple[Association, Watchdog]]:
     entity, tls = AE(calling_ae), pacs.tls_context()
     entity.connection_timeout = entity.acse_timeout = pacs.timeout_seconds
     entity.dimse_timeout = entity.network_timeout = pacs.timeout_seconds
     # A context for each, so that the stored bytes go as they are if they can. Converting a segmentation takes seconds.
     for syntax in (ExplicitVRLittleEndian, ImplicitVRLittleEndian):
         entity.add_requested_context(sop_class, syntax)
-    with _Watchdog(pacs.timeout_seconds) as watchdog:
+    with Watchdog(pacs.timeout_seconds) as watchdog:
         handlers: list[evt.EventHandlerType] = [
             (evt.EVT_ACSE_SENT, watchdog.watch),
             (evt.EVT_CONN_OPEN, watchdog.note_connection),
@@ -128,7 +125,7 @@ def _associating(sop_class: UID, pacs: PacsSettings, calling_ae: str) -> Iterato
                 pacs.host,
                 pacs.port,
                 ae_title=pacs.ae_title,
-                tls_args=(tls, pacs.host) if tls else None,
+                tls_args=(watchdog.securing(tls), pacs.host) if tls else None,
                 evt_handlers=handlers,
             )
         except (OSError, UnicodeError) as error:
@@ -145,46 +142,3 @@ def _check_accepted(association: Association, sop_class: UID, who: str, remedy: 
     if all(context.result in SYNTAX_NOT_SUPPORTED for context in association.rejected_contexts):
         raise RefusedError(f"{who} does not take {sop_class.name}: {remedy}")
     raise NotTakenError(f"{who} declined {sop_class.name} and gave no reason")
-
-
-class _Watchdog:
-    """Cuts an association's connection at a deadline, and closes it at the end.
-
-    pynetdicom's own timeouts do not end a read or a write that stalls inside a PDU, and it leaves the socket of a
-    failed connection open.
-    """
-
-    def __init__(self, seconds: float) -> None:
-        self.connected = False
-        self._deadline = time.monotonic() + seconds
-        self._socket: socket.socket | None = None
-        self._theirs: list[socket.socket | None] = []
-        self._timer = threading.Timer(seconds, self._cut)
-        self._timer.daemon = True
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._timer.cancel()
-        for each in filter(None, (self._socket, *self._theirs)):
-            each.close()
-
-    def watch(self, event: evt.Event) -> None:
-        """The association request is the first event, and comes just before the socket connects."""
-        if self._socket is None and (transport := event.assoc.dul.socket) and transport.socket:
-            # TLS takes the socket over, so the timer needs a descriptor of its own.
-            self._socket, self._theirs = transport.socket.dup(), [transport.socket]
-            self._timer.start()
-
-    def note_connection(self, _: evt.Event) -> None:
-        self.connected = True
-
-    @property
-    def expired(self) -> bool:
-        return time.monotonic() >= self._deadline
-
-    def _cut(self) -> None:
-        if self._socket:
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)

@@ -50,6 +50,13 @@ def test_a_port_in_use(site):
         assert_refused(site.run("serve"), 1, f"{site.port}: Address already in use")
 
 
+def test_a_console_port_in_use_stops_the_node_only_if_the_console_was_asked_for(site):
+    with socket.create_server((HOST, site.tables["console"]["port"])):
+        assert_refused(site.run("serve", "--roles", "console"), 1, "console.port")
+        site.serve()
+    assert "Going on without the console" in site.log.read_text()
+
+
 def test_a_process_that_dies_is_started_again_and_none_outlives_the_node(site):
     # A folder with the name of one of our packages must not be imported in its place.
     (site.folder / "scp_node.py").write_text("raise SystemExit('the working folder is on the import path')")

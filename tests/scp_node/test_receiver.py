@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 import pytest
 from pydicom import dcmread
@@ -23,9 +24,13 @@ from pynetdicom import AE, evt
 from pynetdicom.sop_class import StudyRootQueryRetrieveInformationModelFind
 
 from pipeline.scan.syntaxes import DECODABLE
+from scp_node.dimse.wire import Pdu
 from scp_node.listening import MAX_SILENT
+from scp_node.receiver import listening
+from scp_node.settings import DicomSettings
 from tests.support.instances import part10
-from tests.support.peers import HOST, wait_for
+from tests.support.needs import program
+from tests.support.peers import HOST, free_port, wait_for
 
 SIEMENS_PRIVATE = "1.3.12.2.1107.5.9.1"
 
@@ -181,6 +186,27 @@ def test_no_cut_or_garbled_conversation_stores_part_of_an_instance_or_stops_the_
         say(garbled)
     assert receiver.dcmtk("echoscu").returncode == 0
     assert "ERROR" not in receiver.log.read_text()
+
+
+def test_a_sender_that_stalls_within_an_instance_is_dropped_and_leaves_nothing(intake, monkeypatch):
+    monkeypatch.setattr("scp_node.receiver.IDLE_TIMEOUT_S", 0.2)
+    port, image = free_port(), intake.spool.root.with_name("image.dcm")
+    image.write_bytes(part10(ICCProfile=bytes(1 << 20)))
+
+    def relay():
+        """Passes on the association's set-up and a part of the image, and then only listens."""
+        with between.accept()[0] as sender, socket.create_connection((HOST, port), timeout=60) as node:
+            node.sendall(sender.recv(1 << 16))
+            sender.sendall(node.recv(1 << 16))
+            node.sendall(sender.recv(1 << 16, socket.MSG_WAITALL))
+            return node.recv(1)
+
+    intake = replace(intake, settings=DicomSettings(port=port))
+    with listening(intake), socket.create_server((HOST, 0)) as between:
+        command = [program("storescu"), "-R", "--call", "MONTERET", HOST, str(between.getsockname()[1]), image]
+        with subprocess.Popen(command, stderr=subprocess.DEVNULL):
+            assert relay() == bytes([Pdu.ABORT])
+    assert [*intake.spool.root.rglob("*.*")] == []
 
 
 def test_sigterm_does_not_wait_for_an_idle_sender(receiver):

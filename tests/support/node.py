@@ -29,9 +29,9 @@ def no_site_settings(monkeypatch):
 class Site:
     """A folder with a settings file, in which commands run."""
 
-    def __init__(self, folder, database_url=""):
+    def __init__(self, folder, database_url="", spool_dir=""):
         self.folder, self.port, self.log = folder, free_port(), folder / "node.log"
-        self.data_dir = folder / "data"
+        self.data_dir, self.spool_dir = folder / "data", spool_dir
         self.tables = {"database": {"url": database_url}, "dicom": {"port": self.port, "quiet_seconds": 1}}
         self.tables |= {"console": {"port": free_port()}, "storage": {"min_free_gb": 0}}
         self.node = None
@@ -41,7 +41,7 @@ class Site:
         """Each argument is a table's keys, or a list of tables."""
         for name, keys in tables.items():
             self.tables[name] = keys if isinstance(keys, list) else self.tables.get(name, {}) | keys
-        lines = ['data_dir = "data"']
+        lines = ['data_dir = "data"', f'spool_dir = "{self.spool_dir}"']
         for name, keys in self.tables.items():
             for table in keys if isinstance(keys, list) else [keys]:
                 lines.append(f"[[{name}]]" if isinstance(keys, list) else f"[{name}]")
@@ -70,7 +70,7 @@ class Site:
     def serve(self, *arguments):
         with self.log.open("w") as log:
             self.node = subprocess.Popen([COMMAND, "serve", *arguments], cwd=self.folder, stderr=log)
-        self.wait_for_log("node: Ready")
+        self.wait_for_log("Ready")
 
     def wait_for_log(self, text, count=1):
         def is_logged():

@@ -1,0 +1,42 @@
+"""A short `benchmarks.faults`, on a small disk that also fills up."""
+
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from benchmarks.faults import VICTIMS, FaultRun
+from tests.support.node import Site
+from tests.support.peers import wait_for
+
+
+class WithAFullDisk(FaultRun):
+    def fill_the_disk(self):
+        """The database's too."""
+        ballast = self.site.data_dir / "ballast"
+
+        def is_refusing():
+            with suppress(OSError), ballast.open("ab", buffering=0) as file:
+                while file.write(bytes(1 << 20)):
+                    pass
+            return self.tally["answers of A700"] > refusals
+
+        refusals = self.tally["answers of A700"]
+        wait_for(is_refusing, "a refusal")
+        ballast.unlink()
+
+
+@pytest.fixture
+def small_site(tmp_path):
+    site = Site(tmp_path)
+    site.data_dir.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=200m", "tmpfs", site.data_dir]).returncode:
+        pytest.skip("making a small disk needs the right to mount")
+    yield site
+    subprocess.run(["umount", "--lazy", site.data_dir], check=True)
+
+
+def test_kills_absent_peers_and_a_full_disk_lose_and_repeat_nothing(small_site):
+    run = WithAFullDisk(small_site, study_count=8)
+    assert run.run(["fill_the_disk", *VICTIMS], patience_s=200) == []
+    assert run.tally["instances acknowledged"] > 8 * 40
