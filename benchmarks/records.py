@@ -4,8 +4,8 @@ from sqlalchemy import Engine, text
 
 _FILL = (
     """INSERT INTO studies (study_uid, patient_id, issuer, accession, calling_ae, state, quiet_at, revision, instances)
-    SELECT '1.2.826.0.1.' || n, 'P' || n % 60000, '', 'A' || n, 'CT1', CASE n % 10 WHEN 0 THEN 'skipped' ELSE 'drafted' END,
-        now(), 1, 0
+    SELECT '1.2.826.0.1.' || n, 'P' || n % 60000, '', 'A' || n, 'CT1',
+        CASE n % 10 WHEN 0 THEN 'skipped' ELSE 'drafted' END, now(), 1, 0
     FROM generate_series(1, :count) AS n""",
     # Retention has taken the images of all but the last 2%.
     "UPDATE studies SET instances = 250 WHERE id > :count * 0.98",
