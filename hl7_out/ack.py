@@ -1,7 +1,9 @@
-"""Acknowledgements, read by hand: real ones break the rules in ways that a strict parser refuses or misreads."""
+"""Acknowledgements, by hand: real messages break the rules in ways that a strict parser refuses or misreads."""
 
 import re
+import secrets
 from dataclasses import dataclass
+from datetime import datetime
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,18 @@ def read_ack(message: bytes) -> Ack | None:
         control_id=acknowledgement.get(2, ""),
         error_code=error[1] if error else None,
     )
+
+
+def build_ack(message: bytes, code: str, cause: str = "") -> bytes:
+    """In the message's own delimiters and version, as far as it has any. `cause` must hold no delimiter."""
+    header = re.match(rb"\s*(MSH([^\w\s])[^\r\n]*)", message)
+    separator = header[2] if header else b"|"
+    field = dict(enumerate(header[1].split(separator), start=1) if header else [(2, b"^~\\&")])
+    parties = [field.get(number, b"") for number in (5, 6, 3, 4)]
+    now, own_id = datetime.now().astimezone().strftime("%Y%m%d%H%M%S%z").encode(), secrets.token_hex(10).encode()
+    msh = [b"MSH", field[2], *parties, now, b"", b"ACK", own_id, field.get(11) or b"P", field.get(12) or b"2.5.1"]
+    msa = [b"MSA", code.encode(), field.get(10, b""), *([cause.encode()] if cause else [])]
+    return b"".join(separator.join(segment) + b"\r" for segment in (msh, msa))
 
 
 def _fields(segments: list[str], name: str) -> dict[int, str]:

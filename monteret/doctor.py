@@ -142,7 +142,7 @@ def _work(settings: Settings, engine: Engine) -> Finding:
 
 
 def _tls(settings: Settings) -> Finding:
-    servers = {"dicom": settings.dicom, "console": settings.console}
+    servers = {"dicom": settings.dicom, "signed": settings.signed, "console": settings.console}
     secured = [name for name, server in servers.items() if server.tls_context()]
     return "ok", f"the certificates of {' and '.join(secured)} load" if secured else "no listener uses it"
 

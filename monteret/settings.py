@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from hl7_out.settings import RisSettings
 from hl7_out.tls import FILE_KEYS, OptionalFile, TlsServer
+from monteret.signed.settings import LearningSettings, SignedSettings
 from pipeline.agents.settings import AgentSettings
 from pipeline.bundles import shipped
 from pipeline.errors import UsageError
@@ -71,10 +72,14 @@ class LogSettings(BaseModel):
 
 
 class ConsoleSettings(TlsServer):
-    """Where /health and /metrics are served."""
+    """The web console, with /health and /metrics. `monteret users add` makes its accounts."""
 
     host: str = Field("127.0.0.1", min_length=1, description="The address to listen on.")
     port: int = Field(8080, ge=1, le=65535, description="The TCP port.")
+    allow_plain_http: bool = Field(
+        False, description="Let other machines log in without TLS, as when a proxy has already ended it."
+    )
+    idle_minutes: float = Field(30, gt=0, le=720, description="A login ends after this long with no request.")
 
     @property
     def url(self) -> str:
@@ -101,6 +106,8 @@ class Settings(BaseModel):
     agents: AgentSettings = AgentSettings()
     worker: WorkerSettings = WorkerSettings()
     outbox: OutboxSettings = OutboxSettings()
+    signed: SignedSettings = SignedSettings()
+    learning: LearningSettings = LearningSettings()
     storage: StorageSettings = StorageSettings()
     log: LogSettings = LogSettings()
     console: ConsoleSettings = ConsoleSettings()

@@ -51,6 +51,16 @@ INHERIT_ENTRIES = """
 INSERT INTO kb_entries (version_id, report, patient, region, pattern, embedding_id, text, image_embedding)
 SELECT %(version)s, report, patient, region, pattern, embedding_id, text, image_embedding
 FROM kb_entries WHERE version_id = %(base)s
+    AND (report, patient) NOT IN (SELECT * FROM unnest(%(reports)s::uuid[], %(patients)s::bytea[]))
+"""
+LEFT_BEHIND = """
+SELECT report, patient, region, pattern, embedding_id FROM kb_entries
+JOIN unnest(%(reports)s::uuid[], %(patients)s::bytea[]) AS dropped (report, patient) USING (report, patient)
+WHERE version_id = %(base)s
+"""
+UNSTAGE_UNUSED = """
+DELETE FROM staged WHERE id = ANY(%(ids)s::uuid[])
+    AND NOT EXISTS (SELECT FROM kb_entries WHERE embedding_id = staged.id AND version_id = %(version)s)
 """
 INHERIT_EMBEDDINGS = """
 INSERT INTO staged SELECT region, pattern, id, embedding FROM kb_embeddings WHERE version_id = %(base)s
@@ -72,20 +82,25 @@ class Build:
         self._patterns: Counter[tuple[str, int]] = Counter()
         self._dimensions: dict[str, int] = {}
         self._inherited = 0
-        self.added = self.duplicates = self.blank = 0
+        self.added = self.dropped = self.duplicates = self.blank = 0
         created = schema.versions.insert().values(bundle=bundle, space=indexer.space).returning(schema.versions.c.id)
         self.version_id: int = connection.execute(created).scalar_one()
         connection.exec_driver_sql(STAGE)
 
-    def inherit(self, base: Version) -> None:
-        """Start from a copy of `base`."""
+    def inherit(self, base: Version, without: Sequence[StoredReport] = ()) -> None:
+        """Start from a copy of `base`, less some of its reports."""
         if base.space != self._indexer.space:
             raise base.mismatch(self._indexer.space)
-        for statement in (INHERIT_ENTRIES, INHERIT_EMBEDDINGS):
-            self._connection.exec_driver_sql(statement, {"version": self.version_id, "base": base.id})
+        values: dict[str, object] = {"version": self.version_id, "base": base.id}
+        values |= {"reports": [each.digest for each in without], "patients": [each.patient for each in without]}
+        left = set(self._connection.exec_driver_sql(LEFT_BEHIND, values))
+        for statement in (INHERIT_ENTRIES, INHERIT_EMBEDDINGS, UNSTAGE_UNUSED):
+            self._connection.exec_driver_sql(statement, values | {"ids": [each.embedding_id for each in left]})
         for row in self._connection.execute(select(schema.patterns).where(schema.patterns.c.version_id == base.id)):
             self._patterns[row.region, row.pattern] = row.entries
-        self._inherited = base.reports
+        self._patterns -= Counter((each.region, each.pattern) for each in left)
+        self.dropped = len({(each.report, each.patient) for each in left})
+        self._inherited = base.reports - self.dropped
         self._dimensions["dimensions"] = base.dimensions
         if base.image_dimensions:
             self._dimensions["image_dimensions"] = base.image_dimensions

@@ -94,14 +94,16 @@ class KnowledgeBase:
             build.add(_stored(connection, records))
             return _switch_to(connection, build)
 
-    def add(self, records: Iterable[Record], indexer: Indexer, bundle: str) -> BuildResult:
-        """Serve a new version that holds these reports as well. If none is new, nothing changes."""
+    def add(
+        self, records: Iterable[Record], indexer: Indexer, bundle: str, *, without: Sequence[Record] = ()
+    ) -> BuildResult:
+        """Serve a new version that holds these reports as well, and not those of `without`. If all is old, none."""
         with self._change() as connection:
             build = Build(connection, indexer, bundle)
             if base := versions.active_version(connection):
-                build.inherit(base)
+                build.inherit(base, list(_stored(connection, without)))
             build.add(_stored(connection, records))
-            if base and build.duplicates and not build.added:
+            if base and (build.duplicates or without) and not (build.added or build.dropped):
                 connection.rollback()
                 return BuildResult(base.id, 0, build.duplicates, build.blank)
             return _switch_to(connection, build)
@@ -193,7 +195,7 @@ def _require_active(connection: Connection) -> Version:
 
 
 def _require_text(build: Build) -> None:
-    if not build.added:
+    if not (build.added or build.dropped):
         raise UsageError("no report has any text to store, so the knowledge base stays as it was")
 
 

@@ -28,6 +28,13 @@ class Action(StrEnum):
     PAUSED = "paused"
     RESUMED = "resumed"
     PURGED = "purged"
+    SIGNED = "signed"
+    EXPORTED = "exported"
+    LOGGED_IN = "logged_in"
+    REFUSED = "refused"
+    ACCOUNT = "account"
+    KNOWLEDGE = "knowledge"
+    REVIEW = "review"
     BACKED_UP = "backed_up"
     RESTORED = "restored"
 

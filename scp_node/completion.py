@@ -4,7 +4,7 @@ import logging
 
 from sqlalchemy import Connection, Engine, func, or_, select, update
 
-from scp_node import jobs, versions
+from scp_node import jobs, signed, versions
 from scp_node.schema import StudyState, studies
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,7 @@ def release_quiet_studies(engine: Engine, *, shadow: bool = False) -> None:
         for study in released:
             connection.execute(update(studies).where(studies.c.id == study.id).values(state=study.outcome))
             versions.release(connection, study.id, shadow=shadow)
+            signed.find_report(connection, study.id)
     for study in released:
         # A reason can quote a series description, so it is left to `monteret studies`.
         log.info("Study %d is %s", study.id, study.outcome)

@@ -16,6 +16,7 @@ from sqlalchemy.exc import OperationalError
 from pipeline.dicom_text import TextReader, one_line
 from pipeline.errors import DamagedInputError, MonteretError, UnavailableError
 from pipeline.identity import StudyIdentity, read_header
+from pipeline.pictures.overlays import Overlays
 from pipeline.report import SeriesNote
 from pipeline.run import Pipeline
 from scp_node import conflicts, rules, statements, versions
@@ -141,7 +142,9 @@ class Drafter:
         if last and replaced:
             draft = draft.saying(statements.as_version(report, number, last.released_at))
         messages = {each.key: each.messages(draft, replaced.get(each.key)) for each in self.destinations}
-        version = Version(number, fingerprint, draft.report, draft.identity, messages)
+        version = Version(
+            number, fingerprint, draft.report, draft.identity, messages, Overlays.of(analysis, analysed).packed()
+        )
         return _Outcome(StudyState.DRAFTED, passed_over=passed_over, version=version)
 
     def _series_left_out(self, claim: _Claim) -> dict[str, SeriesNote]:

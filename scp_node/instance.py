@@ -16,6 +16,9 @@ from scp_node.dimse.association import IMPLEMENTATION_UID
 from scp_node.dimse.commands import padded
 
 CT_CLASSES = frozenset({uid.CTImageStorage, uid.EnhancedCTImageStorage, uid.LegacyConvertedEnhancedCTImageStorage})
+TEXT_REPORT_CLASSES = frozenset(
+    {uid.BasicTextSRStorage, uid.EnhancedSRStorage, uid.ComprehensiveSRStorage, uid.Comprehensive3DSRStorage}
+)
 
 _REQUIRED = {
     "study_uid": "StudyInstanceUID",

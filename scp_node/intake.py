@@ -2,9 +2,10 @@
 
 import errno
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from pydicom.uid import UID
@@ -13,7 +14,7 @@ from sqlalchemy import Connection, Engine, Row, func, text, update
 from pipeline.errors import RefusedError
 from scp_node import audit
 from scp_node.dimse.commands import Request
-from scp_node.instance import CT_CLASSES, DataSet, Instance, file_header
+from scp_node.instance import CT_CLASSES, TEXT_REPORT_CLASSES, DataSet, Instance, file_header
 from scp_node.schema import StudyState, studies
 from scp_node.settings import DicomSettings
 from scp_node.spool import Spool, folder_of
@@ -68,6 +69,8 @@ class Intake:
     spool: Spool
     settings: DicomSettings
     urgent_callers: Collection[str] = ()
+    on_report: Callable[[Connection, Path, str], None] = lambda *_: None
+    """Gets each Structured Report of text and its sender, in the transaction that records it."""
 
     @property
     def max_bytes(self) -> int:
@@ -88,6 +91,8 @@ class Intake:
                     detail = f"series {instance.series_uid}"
                     audit.record(connection, str(sender), audit.Action.RECEIVED, study.id, detail)
                 self._record(connection, study, instance, name, sender, is_urgent=is_urgent)
+                if instance.sop_class_uid in TEXT_REPORT_CLASSES:
+                    self.on_report(connection, self.spool.root / name, str(sender))
         sender.series.add((study.id, instance.series_uid))
 
     def part_with(self, sender: Sender) -> None:

@@ -3,10 +3,11 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Engine, Select, func, or_, select
+from sqlalchemy import ColumnElement, Connection, Date, Engine, Select, cast, func, or_, select
+from sqlalchemy.dialects.postgresql import array
 
 from pipeline.errors import UsageError
 from pipeline.evidence import Value
@@ -20,6 +21,7 @@ from scp_node.schema import (
     deliveries,
     drafts,
     pauses,
+    signed_reports,
     studies,
 )
 
@@ -52,6 +54,7 @@ class StudySummary(Value):
     state: StudyState
     reason: str | None
     is_urgent: bool
+    is_signed: bool
     instances: int
     purged_at: datetime | None
     passed_over: tuple[SeriesNote, ...]
@@ -155,6 +158,24 @@ def drafts_of(connection: Connection, study_id: int) -> list[DraftSummary]:
     return [DraftSummary.model_validate(dict(row)) for row in found.mappings()]
 
 
+def signed_text(connection: Connection, study_id: int) -> str | None:
+    text: str | None = connection.scalar(select(signed_reports.c.text).join(studies).where(studies.c.id == study_id))
+    return text
+
+
+def turnaround(connection: Connection, days: int) -> list[tuple[date, int, list[float]]]:
+    """By day: how many first drafts, and the 10th, 50th and 90th percentile of seconds since their first image."""
+    day, seconds = cast(drafts.c.released_at, Date), func.extract("epoch", drafts.c.released_at - studies.c.created_at)
+    found = connection.execute(
+        select(day, func.count(), func.percentile_cont(array([0.1, 0.5, 0.9])).within_group(seconds))
+        .join_from(drafts, studies)
+        .where(drafts.c.version == 1, drafts.c.released_at > func.now() - timedelta(days=days))
+        .group_by(day)
+        .order_by(day)
+    )
+    return [(day, count, percentiles) for day, count, percentiles in found]
+
+
 def find_messages(
     connection: Connection, states: Collection[DeliveryState], destination: str | None = None, limit: int | None = None
 ) -> list[DeliverySummary]:
@@ -176,7 +197,11 @@ def _summaries(connection: Connection, found: Select[Any]) -> list[StudySummary]
     return [
         StudySummary.model_validate(
             {key: row[key] for key in known & row.keys()}
-            | {"received_at": row["created_at"], "deliveries": messages[row["id"]]}
+            | {
+                "received_at": row["created_at"],
+                "is_signed": bool(row["signed_report_id"]),
+                "deliveries": messages[row["id"]],
+            }
         )
         for row in rows
     ]

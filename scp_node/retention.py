@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, Connection, Engine, delete, exists, func, select
+from sqlalchemy import ColumnElement, Connection, Engine, delete, exists, func, select, true
 
-from scp_node import audit
+from scp_node import audit, signed
 from scp_node.actions.studies import purge, purge_images
-from scp_node.schema import UNDELIVERED, StudyState, audit_trail, deliveries, drafts, studies
+from scp_node.schema import UNDELIVERED, StudyState, audit_trail, deliveries, drafts, signed_reports, studies
 from scp_node.settings import StorageSettings
 from scp_node.spool import Spool
 
@@ -19,6 +19,8 @@ BACKUP_LOCK = int.from_bytes(b"MRETback")
 """A backup holds it, so that no file goes while its row is being copied."""
 ALWAYS_KEPT = timedelta(hours=1)
 """Even on a full disk, for late slices."""
+UNPAIRED_KEPT = timedelta(days=30)
+"""A signed report with no study, in case its images or its correction come."""
 BATCH = 200
 
 _IS_DONE_WITH = (
@@ -34,16 +36,22 @@ class Retention:
     engine: Engine
     spool: Spool
     settings: StorageSettings
+    keeps_signed: bool = False
+    """Then only a full disk takes a signed study's images, and theirs go last."""
 
     def sweep(self) -> None:
         """One bounded round."""
         kept, has_images = self.settings, studies.c.instances > 0
+        may_go = studies.c.signed_report_id.is_(None) if self.keeps_signed else true()
         self.spool.sweep()
         if kept.records_days:
-            self._purge(purge, _older_than(timedelta(days=kept.records_days)))
+            self._purge(purge, may_go & _older_than(timedelta(days=kept.records_days)))
         if kept.images_days:
-            self._purge(purge_images, has_images & _older_than(timedelta(days=kept.images_days)))
-        self._purge(purge_images, has_images & _older_than(ALWAYS_KEPT), self._is_short_of_room)
+            self._purge(purge_images, may_go & has_images & _older_than(timedelta(days=kept.images_days)))
+        for which in (may_go, true()):
+            self._purge(purge_images, which & has_images & _older_than(ALWAYS_KEPT), self._is_short_of_room)
+        with self.engine.begin() as connection:
+            signed.drop_unpaired(connection, signed_reports.c.created_at < func.now() - UNPAIRED_KEPT)
         if kept.audit_days:
             with self.engine.begin() as connection:
                 oldest = func.now() - timedelta(days=kept.audit_days)

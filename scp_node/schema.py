@@ -7,6 +7,7 @@ from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Date,
     DateTime,
     ForeignKey,
     Identity,
@@ -21,7 +22,7 @@ from sqlalchemy import (
     func,
     text,
 )
-from sqlalchemy.dialects.postgresql import JSON
+from sqlalchemy.dialects.postgresql import ARRAY, JSON
 
 
 class StudyState(StrEnum):
@@ -81,11 +82,11 @@ NOTICE_VERSION = 0
 metadata = MetaData()
 
 
-def _id() -> Column[int]:
+def id_column() -> Column[int]:
     return Column("id", BigInteger, Identity(), primary_key=True)
 
 
-def _created_at() -> Column[Any]:
+def created_at_column() -> Column[Any]:
     return Column("created_at", DateTime(timezone=True), nullable=False, server_default=func.now())
 
 
@@ -93,10 +94,40 @@ def _moment(name: str) -> Column[Any]:
     return Column(name, DateTime(timezone=True))
 
 
+signed_reports = Table(
+    "signed_reports",
+    metadata,
+    id_column(),
+    Column("source", Text, nullable=False),
+    # What it is paired by. A RIS may give several IDs of the patient, and has no one place for the accession number.
+    Column("study_uid", Text, nullable=False),
+    Column("patient_ids", ARRAY(Text), nullable=False),
+    Column("numbers", ARRAY(Text), nullable=False),
+    Column("is_chest_ct", Boolean, nullable=False),
+    Column("is_correction", Boolean, nullable=False),
+    # YYYYMMDDHHMMSS, by the sender's clock.
+    Column("signed_at", Text, nullable=False),
+    Column("text", Text, nullable=False),
+    # Empty if it has none as text, or was withdrawn.
+    Column("findings", Text, nullable=False),
+    # For the scrubber.
+    Column("names", ARRAY(Text), nullable=False),
+    Column("identifiers", ARRAY(Text), nullable=False),
+    # Rises with each correction, and `learned_revision` follows it.
+    Column("revision", Integer, nullable=False, server_default="1"),
+    Column("learned_revision", Integer, nullable=False, server_default="0"),
+    # What the knowledge base was given, so that a correction can take it out again.
+    Column("learned", JSON, nullable=False, server_default="{}"),
+    Column("is_erased", Boolean, nullable=False, server_default=false()),
+    created_at_column(),
+    Index("signed_reports_by_uid", "study_uid"),
+    Index("signed_reports_by_patient", "patient_ids", postgresql_using="gin"),
+)
+
 studies = Table(
     "studies",
     metadata,
-    _id(),
+    id_column(),
     # A Study UID alone has been seen under two patients, and an accession number under three.
     Column("study_uid", Text, nullable=False),
     Column("patient_id", Text, nullable=False),
@@ -110,7 +141,7 @@ studies = Table(
     Column("attempts", Integer, nullable=False, server_default="0"),
     Column("quiet_at", DateTime(timezone=True), nullable=False),
     Column("passed_over", JSON, nullable=False, server_default="[]"),
-    _created_at(),
+    created_at_column(),
     # Set once its sender has left. The analysis may start then, ahead of `quiet_at`.
     _moment("start_at"),
     # When a CT image last changed it, or a person asked for a new draft.
@@ -124,9 +155,14 @@ studies = Table(
     _moment("confirmed_at"),
     # When its images were deleted.
     _moment("purged_at"),
+    Column("signed_report_id", ForeignKey("signed_reports.id")),
+    Column("needs_comparing", Boolean, nullable=False, server_default=false()),
     UniqueConstraint("study_uid", "patient_id", "issuer", name="studies_identity"),
     # No index has a column that each instance changes, so that an arrival writes to none of them.
     Index("studies_by_state", "state", "id"),
+    Index("studies_by_accession", "accession"),
+    Index("studies_by_signed_report", "signed_report_id", postgresql_where=text("signed_report_id IS NOT NULL")),
+    Index("studies_to_compare", "id", postgresql_where=text("needs_comparing")),
 )
 
 instances = Table(
@@ -138,32 +174,34 @@ instances = Table(
     Column("sop_class_uid", Text, nullable=False),
     # Relative to the spool, and named for the content.
     Column("path", Text, nullable=False),
-    _created_at(),
+    created_at_column(),
     Index("instances_by_uid", "sop_uid"),
 )
 
 drafts = Table(
     "drafts",
     metadata,
-    _id(),
+    id_column(),
     Column("study_id", ForeignKey("studies.id", ondelete="CASCADE"), nullable=False),
     # From 1. The row of a notice that no draft is coming has `NOTICE_VERSION`.
     Column("version", Integer, nullable=False),
     # Of the images analysed, their identity and the text, to tell a repeat from a new version.
     Column("fingerprint", Text, nullable=False),
     Column("report", JSON, nullable=False),
-    _created_at(),
+    created_at_column(),
     # Whom and which order it was filed under.
     Column("identity", JSON, nullable=False, server_default="{}"),
     # Empty until the quiet period has ended with nothing new.
     _moment("released_at"),
+    # For the console's viewer. They go with the images.
+    Column("overlays", LargeBinary),
     UniqueConstraint("study_id", "version", name="drafts_version"),
 )
 
 deliveries = Table(
     "deliveries",
     metadata,
-    _id(),
+    id_column(),
     Column("draft_id", ForeignKey("drafts.id", ondelete="CASCADE"), nullable=False),
     # "pacs:<name>" or "ris:<name>", which is also the name of its job queue.
     Column("destination", Text, nullable=False),
@@ -177,7 +215,7 @@ deliveries = Table(
     # Empty while a job for it is in the queue.
     _moment("due_at"),
     _moment("delivered_at"),
-    _created_at(),
+    created_at_column(),
     Column("kind", Text, nullable=False, server_default=MessageKind.REPORT.value),
     # Its release or its replay, from which it is retried for a time.
     Column("posted_at", DateTime(timezone=True), nullable=False, server_default=func.now()),
@@ -190,7 +228,25 @@ deliveries = Table(
     Index("deliveries_pending", "due_at", postgresql_where=text("state = 'pending'")),
 )
 
-pauses = Table("pauses", metadata, Column("destination", Text, primary_key=True), _created_at())
+agreements = Table(
+    "agreements",
+    metadata,
+    id_column(),
+    # The counts outlive a purged study.
+    Column("study_id", ForeignKey("studies.id", ondelete="SET NULL")),
+    Column("bundle", Text, nullable=False),
+    # Its Monday.
+    Column("week", Date, nullable=False),
+    # Whether a destination may have got the draft, and so the radiologist may have seen it.
+    Column("was_sent", Boolean, nullable=False),
+    # Conditions: those that the draft assessed, those that it called present, and those that the signed report does.
+    Column("assessed", ARRAY(Text), nullable=False),
+    Column("drafted", ARRAY(Text), nullable=False),
+    Column("signed", ARRAY(Text), nullable=False),
+    UniqueConstraint("study_id", name="agreements_study"),
+)
+
+pauses = Table("pauses", metadata, Column("destination", Text, primary_key=True), created_at_column())
 
 heartbeats = Table(
     "heartbeats",
@@ -203,8 +259,8 @@ heartbeats = Table(
 audit_trail = Table(
     "audit_trail",
     metadata,
-    _id(),
-    _created_at(),
+    id_column(),
+    created_at_column(),
     Column("actor", Text, nullable=False),
     Column("action", Text, nullable=False),
     # Copies and no foreign key, since the trail outlives a purged study.

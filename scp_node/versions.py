@@ -32,6 +32,7 @@ class Version:
     report: Report
     identity: StudyIdentity
     messages: Mapping[str, Sequence[Message]]
+    overlays: bytes | None = None
 
 
 def latest(connection: Connection, study_id: int) -> Released | None:
@@ -63,6 +64,7 @@ def stage(connection: Connection, study_id: int, version: Version) -> None:
             version=version.version,
             fingerprint=version.fingerprint,
             report=version.report.model_dump(mode="json"),
+            overlays=version.overlays,
             identity=version.identity.model_dump(mode="json"),
         )
         .returning(drafts.c.id)

@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.peers",
     "tests.support.node",
     "tests.support.neural",
+    "tests.support.scripted_node",
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -22,6 +22,7 @@ def demo(
     evidence: Annotated[
         bool, typer.Option("--evidence", help="Also send the measurements, key images, SEG and coded findings.")
     ] = False,
+    keep: Annotated[bool, typer.Option("--keep", help="Leave the node and its console running, until Ctrl-C.")] = False,
 ) -> None:
     """Run the whole loop on this machine: a node, a stand-in PACS and RIS, and one study."""
     from monteret.demo.loop import run_demo
@@ -30,5 +31,5 @@ def demo(
     if out:
         make_folder(out)
     treat_sigterm_as_ctrl_c()
-    if not run_demo(path, model, out, evidence=evidence):
+    if not run_demo(path, model, out, evidence=evidence, keep=keep):
         raise typer.Exit(ExitCode.NO_ELIGIBLE_SERIES)

@@ -13,22 +13,25 @@ from monteret.cli.kb import kb
 from monteret.cli.label import label
 from monteret.cli.outbox import outbox
 from monteret.cli.report import report
+from monteret.cli.review import review
 from monteret.cli.score import score
 from monteret.cli.serve import serve
+from monteret.cli.signed import agreement, export
 from monteret.cli.simulate import simulate
 from monteret.cli.status import status
 from monteret.cli.studies import studies
 from monteret.cli.train import train
 from monteret.cli.upkeep import audit, backup, doctor, fetch, restore
+from monteret.cli.users import users
 from monteret.exits import explain
 from monteret.logs import log_for_a_command
 from pipeline.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-_FOR_ADMINS = (demo, init, fetch, serve, status, doctor, audit, backup, restore)
+_FOR_ADMINS = (demo, init, fetch, serve, status, doctor, audit, backup, restore, agreement, export)
 for command in (*_FOR_ADMINS, report, label, score, simulate, train, evaluate):
     app.command()(command)
-for group in (studies, outbox, kb):
+for group in (studies, outbox, kb, users, review):
     app.add_typer(group)
 
 

@@ -47,6 +47,8 @@ def serve(
             log.warning("No [[pacs]] or [[ris]] is set, so drafts are stored and not sent")
         if "receiver" in chosen:
             log.info("Listening on %s:%d as %s", settings.dicom.host, settings.dicom.port, settings.dicom.ae_title)
+        if "receiver" in chosen and settings.signed.listen:
+            log.info("Listening for signed reports on %s:%d", settings.signed.host, settings.signed.port)
         if "console" in node.children:
             log.info("The console is at %s", settings.console.url)
         log.info("Ready")

@@ -56,7 +56,7 @@ def _waiting(seconds: float) -> str:
 
 
 def describe(study: "StudySummary") -> Iterator[str]:
-    yield f"Study {study.id} is {study.state}{_because(study.reason)}"
+    yield f"Study {study.id} is {study.state}{' and signed' * study.is_signed}{_because(study.reason)}"
     received = local(study.received_at)
     yield f"  {study.study_uid}, accession {study.accession or 'none'}, {study.instances} instances, {received}"
     for note in study.passed_over:

@@ -59,20 +59,23 @@ def list_studies(
 def show(context: typer.Context, name: Study, as_json: JsonOption = False) -> None:
     """Show a study's messages, its history and its latest draft."""
     from scp_node import audit
-    from scp_node.overview import drafts_of, one_study
+    from scp_node.overview import drafts_of, one_study, signed_text
 
     with transaction(settings_of(context)) as connection:
         study = one_study(connection, name)
         drafts, history = drafts_of(connection, study.id), audit.entries(connection, study_id=study.id)
+        signed = signed_text(connection, study.id)
         audit.record(connection, actor(), audit.Action.VIEWED, study.id)
     if as_json:
-        print_json(dict(study) | {"drafts": drafts, "history": history})
+        print_json(dict(study) | {"drafts": drafts, "signed_report": signed, "history": history})
         return
     print(*map(printable, describe(study)), printable(f"  {_patient(study)}, from {study.calling_ae}"), sep="\n")
     print()
     print_table((local(each.created_at), each.action, each.actor, each.detail) for each in history[-20:])
     for draft in drafts[-1:]:
         print(f"\nDraft {draft.version}:", *map(printable, draft.report["text"].splitlines()), sep="\n")
+    if signed:
+        print("\nSigned report:", *map(printable, signed.splitlines()), sep="\n")
 
 
 @studies.command()

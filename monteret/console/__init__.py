@@ -1,1 +1,1 @@
-"""What the node serves over HTTP."""
+"""The web console. Its pages load nothing from outside, and only `guard.OPEN` answers without a login."""

@@ -1,13 +1,33 @@
-"""The console's routes, put together."""
+"""The console's routes, put together behind its guard."""
 
-from fastapi import FastAPI
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import Response
+from starlette.exceptions import HTTPException
 
-from monteret.console import monitoring
+from monteret.console import guard, knowledge, monitoring, overview, reviews, studies, viewer
+from monteret.console.visit import Visit
 from monteret.settings import Settings
+from pipeline.errors import MonteretError, UnavailableError, UsageError
 from retrieval_db.connection import Database
 
 
 def build_app(settings: Settings, database: Database) -> FastAPI:
     app = FastAPI(openapi_url=None)
+    app.middleware("http")(guard.Guard(settings, database.engine))
     app.include_router(monitoring.routes(settings, database.engine))
+    for pages in (guard, overview, studies, viewer, knowledge, reviews):
+        app.include_router(pages.router, dependencies=[Depends(guard.check_form)])
+    for kind in (HTTPException, RequestValidationError, MonteretError):
+        app.add_exception_handler(kind, _trouble)
     return app
+
+
+def _trouble(request: Request, error: Exception) -> Response:
+    visit: Visit = request.state.visit
+    if isinstance(error, HTTPException):
+        return visit.page("trouble", error.status_code, cause=error.detail)
+    if isinstance(error, MonteretError):
+        status = 404 if isinstance(error, UsageError) else 503 if isinstance(error, UnavailableError) else 409
+        return visit.page("trouble", status, cause=f"{str(error)[:1].upper()}{str(error)[1:]}.")
+    return visit.page("trouble", 400, cause="That address or form is not complete.")

@@ -1,8 +1,9 @@
 """One study through a real node, from a stand-in scanner to a stand-in PACS and RIS."""
 
+import secrets
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 from time import sleep
@@ -14,10 +15,12 @@ from sqlalchemy import Engine
 
 from hl7_out.reading import report_text
 from hl7_out.settings import RisSettings
+from monteret.console import accounts
 from monteret.demo.peers import Peer, stand_in_pacs, stand_in_ris
 from monteret.demo.sender import push
 from monteret.node.supervisor import Supervisor, running_node
-from monteret.settings import ModelSettings, Settings
+from monteret.settings import ConsoleSettings, ModelSettings, Settings
+from monteret.signed.settings import SignedSettings
 from monteret.wiring import migrated_database
 from pipeline.errors import MonteretError, UsageError
 from pipeline.scan.choice import rank_series
@@ -36,7 +39,9 @@ GIVE_UP_AFTER_ATTEMPTS = 3
 _progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
 
 
-def run_demo(path: Path | None, model: ModelSettings, out: Path | None, *, evidence: bool = False) -> bool:
+def run_demo(
+    path: Path | None, model: ModelSettings, out: Path | None, *, evidence: bool = False, keep: bool = False
+) -> bool:
     """Whether the study got a draft. The node has a throwaway database, and knows no peer but the stand-ins."""
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="monteret-")))
@@ -49,11 +54,33 @@ def run_demo(path: Path | None, model: ModelSettings, out: Path | None, *, evide
             settings = _settings(scratch / "node", model, pacs, ris, evidence=evidence)
             database = stack.enter_context(migrated_database(settings))
             log_file = stack.enter_context((out / "node.log").open("ab"))
-            node = stack.enter_context(running_node(settings, ["receiver", "worker"], log_file))
+            node = stack.enter_context(running_node(settings, ["receiver", "worker", *["console"] * keep], log_file))
         _send(files, settings.dicom)
         with _step("Drafting the report and delivering it"):
             study = _await_outcome(node, database.engine)
+        is_drafted = _tell(study, pacs, ris, earlier, out, evidence=evidence)
+        if keep:
+            _keep_running(node, database.engine, study)
+    return is_drafted
 
+
+def _keep_running(node: Supervisor, engine: Engine, study: StudySummary) -> None:
+    settings, password = node.settings, secrets.token_urlsafe(12)
+    with engine.begin() as connection:
+        accounts.add(connection, "admin", accounts.Role.ADMIN, password, "demo")
+    print(
+        f"\nThe console:    {settings.console.url}studies/{study.id}\nLog in as:      admin\nPassword:       {password}"
+    )
+    print(f"More studies:   C-STORE to {settings.dicom.ae_title} at {HOST}:{settings.dicom.port}")
+    print(f"Signed reports: MLLP to {HOST}:{settings.signed.port}")
+    print("Ctrl-C stops the node, and deletes its database.", flush=True)
+    with suppress(KeyboardInterrupt):
+        while True:
+            node.tend()
+            sleep(0.25)
+
+
+def _tell(study: StudySummary, pacs: Peer, ris: Peer, earlier: set[Path], out: Path, *, evidence: bool) -> bool:
     if study.state is StudyState.SKIPPED:
         _progress.print(f"skipped: {study.reason}")
         return False
@@ -96,8 +123,10 @@ def _simulated_study(folder: Path) -> Sequence[Path]:
 
 
 def _settings(data_dir: Path, model: ModelSettings, pacs: Peer, ris: Peer, *, evidence: bool) -> Settings:
-    with socket.create_server((HOST, 0)) as probe:
-        port = probe.getsockname()[1]
+    with ExitStack() as probes:
+        port, console, signed = (
+            probes.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in range(3)
+        )
     to_pacs = PacsSettings(
         name="demo",
         host=HOST,
@@ -110,6 +139,8 @@ def _settings(data_dir: Path, model: ModelSettings, pacs: Peer, ris: Peer, *, ev
     return Settings(
         data_dir=data_dir,
         dicom=DicomSettings(host=HOST, port=port, quiet_seconds=QUIET_S),
+        console=ConsoleSettings(port=console),
+        signed=SignedSettings(listen=True, port=signed),
         storage=StorageSettings(min_free_gb=0),
         model=model.model_copy(update={"allow_simulated": True}),
         pacs=(to_pacs,),

@@ -8,9 +8,9 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
+from hl7_out.ack import build_ack
 from hl7_out.mllp import FrameReader, frame
 
 HOST = "127.0.0.1"
@@ -54,10 +54,7 @@ def _receive_hl7(message: bytes, folder: Path) -> bytes:
     is_hl7 = header[0] == b"MSH" and len(header) > 9
     if is_hl7:
         _keep(message, folder, ".hl7")
-    code, sender, control_id = (b"AA", header[2:4], header[9]) if is_hl7 else (b"AE", [b"", b""], b"")
-    now = datetime.now(UTC).strftime("%Y%m%d%H%M%S%z").encode()
-    reply = [b"MSH", b"^~\\&", b"RIS", b"DEMO", *sender, now, b"", b"ACK^R01^ACK", control_id, b"P", b"2.5.1"]
-    return b"|".join(reply) + b"\rMSA|" + code + b"|" + control_id + b"\r"
+    return build_ack(message, "AA" if is_hl7 else "AE")
 
 
 def _keep(content: bytes, folder: Path, suffix: str) -> None:

@@ -4,7 +4,9 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from datetime import timedelta
+from functools import cache
 from threading import Event
 from time import monotonic
 
@@ -16,16 +18,20 @@ log = logging.getLogger(__name__)
 
 Ready = Callable[[], None]
 RETENTION_EVERY_S = 60
+SIGNED_EVERY_S = 1
 
 
 def receiver(settings: Settings, database: Database, ready: Ready) -> None:
+    from monteret.signed import receiving
     from scp_node.intake import Intake
     from scp_node.receiver import listening
 
     settings.spool.create()
     stop = Event()
     signal.signal(signal.SIGTERM, lambda *_: stop.set())
-    with listening(Intake(database.engine, settings.spool, settings.dicom, settings.rules.urgent_callers)):
+    intake = Intake(database.engine, settings.spool, settings.dicom, settings.rules.urgent_callers, receiving.take_sr)
+    hl7 = receiving.listening(settings.signed, database.engine) if settings.signed.listen else nullcontext()
+    with listening(intake), hl7:
         ready()
         stop.wait()
 
@@ -45,7 +51,11 @@ def drafter(settings: Settings, database: Database, ready: Ready) -> None:
 
 def courier(settings: Settings, database: Database, ready: Ready) -> None:
     """Keeps the deadlines, sends the messages and deletes what is old, so that none of that waits for an analysis."""
+    from monteret.builds import learn_if_due
+    from pipeline.reading.reader import Reader
+    from pipeline.reading.vocabulary import load_vocabulary
     from scp_node import completion, jobs
+    from scp_node.agreement import compare_new
     from scp_node.outbox import Outbox
     from scp_node.retention import Retention
     from scp_node.worker import work
@@ -61,9 +71,17 @@ def courier(settings: Settings, database: Database, ready: Ready) -> None:
         completion.release_quiet_studies(engine, shadow=shadow)
         outbox.queue_due()
 
-    sweep = _every(RETENTION_EVERY_S, Retention(engine, settings.spool, settings.storage).sweep)
+    reader = cache(lambda: Reader(load_vocabulary(settings.model.vocabulary)))
+
+    def follow_signed_reports() -> None:
+        compare_new(engine, lambda text: reader().conditions(text))
+        if settings.learning.every_hours:
+            learn_if_due(settings, engine)
+
+    retention = Retention(engine, settings.spool, settings.storage, settings.learning.keep_scans)
+    chores = keep_deadlines, _every(SIGNED_EVERY_S, follow_signed_reports), _every(RETENTION_EVERY_S, retention.sweep)
     ready()
-    work(database.conninfo, jobs.DELIVER, outbox.deliver, outbox.destinations, keep_deadlines, sweep)
+    work(database.conninfo, jobs.DELIVER, outbox.deliver, outbox.destinations, *chores)
 
 
 def console(settings: Settings, database: Database, ready: Ready) -> None:
@@ -88,6 +106,6 @@ def _every(seconds: float, chore: Callable[[], None]) -> Callable[[], None]:
             try:
                 chore()
             except OSError as error:
-                log.error("Old files cannot be deleted: %s", error.strerror)
+                log.error("A chore of the courier failed: %s", error.strerror)
 
     return when_due

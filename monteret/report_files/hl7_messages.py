@@ -89,9 +89,21 @@ def read_messages(path: Path, stated_encoding: str | None) -> Iterator[Message]:
         is_wide = marked_encoding(file.read(8)) not in (None, "utf-8-sig")
     for line, progress, lines in _framed(path, encoding_of(path) if is_wide else _BYTES_AS_TEXT):
         data = "\r".join(lines).encode("utf-8" if is_wide else _BYTES_AS_TEXT)
-        declared = "".join(lines[0].split(lines[0][3])[17:18]).split(lines[0][5])[0].strip().upper()
-        encoding = "utf-8" if is_wide else _encoding(data, declared, stated_encoding)
-        yield Message(line, progress, _segments(data.decode(encoding), encoding) if encoding else ())
+        yield Message(line, progress, _decoded(data, "utf-8" if is_wide else stated_encoding))
+
+
+def read_message(data: bytes) -> Message:
+    """One that came over the network."""
+    data = b"\r".join(line for line in data.strip().splitlines() if line.strip())
+    is_hl7 = _MESSAGE_START.match(data[:16].decode(_BYTES_AS_TEXT))
+    return Message(1, 1.0, _decoded(data.replace(b"\0", b" "), None) if is_hl7 else ())
+
+
+def _decoded(data: bytes, stated_encoding: str | None) -> tuple[Segment, ...]:
+    header = data.partition(b"\r")[0].decode(_BYTES_AS_TEXT)
+    declared = "".join(header.split(header[3])[17:18]).split(header[5])[0].strip().upper()
+    encoding = _encoding(data, declared, stated_encoding)
+    return _segments(data.decode(encoding), encoding) if encoding else ()
 
 
 def _framed(path: Path, encoding: str) -> Iterator[tuple[int, float, list[str]]]:

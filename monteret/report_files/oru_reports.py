@@ -12,10 +12,12 @@ from pipeline.reading.raw_reports import OWN_DRAFT, RawReport, is_own_draft
 
 # Tables 0123 (OBR-25) and 0085 (OBX-11).
 _FINAL = ("", "F", "U", "FINAL")
-_CORRECTED = "C"
-_WITHDRAWN = ("X", "D", "W")
+CORRECTED = "C"
+WITHDRAWN = ("X", "D", "W")
 _NO_RESULT = "O"
 
+_STUDY_CODE = "113014"
+_UID_FIELDS = {"ZDS": 1, "IPC": 3}
 _TEXT_TYPES = ("TX", "FT", "ST", "")
 _SUFFIXES = {"IMP": "Impression", "REC": "Recommendation", "ADT": "Addendum"}  # Of OBX-3.
 _NAME_FIELDS = {"PID": (5, 6, 9), "NK1": (2,)}
@@ -27,20 +29,26 @@ _Place = tuple[Path, int, int]
 
 
 @dataclass(repr=False)
-class _Order:
+class Order:
     """One OBR, with its patient and its observations."""
 
     message: Message
     patient: list[Segment]
     request: Segment
     observations: list[Segment] = field(default_factory=list)
+    others: list[Segment] = field(default_factory=list)
+    """The rest of what follows its OBR."""
+
+    @property
+    def patient_ids(self) -> list[str]:
+        """PID-3 may list several. The images carry the medical record number, so that comes first."""
+        listed = [each for pid in self.patient if pid.name == "PID" for each in pid.repeats(3) + pid.repeats(2)]
+        ranked = sorted(listed, key=lambda each: each[4:5] not in (["MR"], ["PI"]))
+        return list(dict.fromkeys(each[0] for each in ranked if each[0]))
 
     @property
     def patient_id(self) -> str | None:
-        """PID-3 may list several, of which the images carry the medical record number."""
-        listed = [each for pid in self.patient if pid.name == "PID" for each in pid.repeats(3) + pid.repeats(2)]
-        ranked = sorted(listed, key=lambda each: each[4:5] not in (["MR"], ["PI"]))
-        return next((each[0] for each in ranked if each[0]), None)
+        return next(iter(self.patient_ids), None)
 
     @property
     def key(self) -> _Key | None:
@@ -61,7 +69,22 @@ class _Order:
 
     @property
     def text(self) -> str:
-        return join_parts((_section(each), each.text(5)) for each in self._texts())
+        return join_parts(self.parts)
+
+    @property
+    def parts(self) -> list[tuple[str, str]]:
+        return [(_section(each), each.text(5)) for each in self._texts()]
+
+    @property
+    def study_uid(self) -> str:
+        """From IHE's OBX, or from the older ZDS or IPC segment."""
+        found = [each.value(5) for each in self.observations if each.value(3) == _STUDY_CODE]
+        found += [each.value(_UID_FIELDS[each.name]) for each in self.others if each.name in _UID_FIELDS]
+        return next(filter(None, found), "")
+
+    @property
+    def states_a_status(self) -> bool:
+        return any([self.request.value(25), *(each.value(11) for each in self._texts())])
 
     @property
     def is_ours(self) -> bool:
@@ -79,7 +102,8 @@ class _Order:
 
     def _texts(self) -> list[Segment]:
         texts = [each for each in self.observations if each.value(2) in _TEXT_TYPES and each.value(11) != _NO_RESULT]
-        return [each for each in texts if each.value(11) not in _WITHDRAWN] or texts
+        texts = [each for each in texts if each.value(3) != _STUDY_CODE]
+        return [each for each in texts if each.value(11) not in WITHDRAWN] or texts
 
     def _values(self, fields: dict[str, tuple[int, ...]], components: slice) -> tuple[str, ...]:
         segments = (*self.patient, self.request, *self.observations[:1])
@@ -96,8 +120,8 @@ class OruFiles:
 
     def survey(self, path: Path) -> None:
         for message in read_messages(path, self._encoding):
-            for index, order in enumerate(_orders(message)):
-                if order.status not in (_CORRECTED, *_WITHDRAWN) or not (key := order.key) or order.is_ours:
+            for index, order in enumerate(orders_in(message)):
+                if order.status not in (CORRECTED, *WITHDRAWN) or not (key := order.key) or order.is_ours:
                     continue
                 if key not in self._last_change or order.time >= self._last_change[key][0]:
                     self._last_change[key] = (order.time, (path, message.line, index), order.status)
@@ -108,42 +132,44 @@ class OruFiles:
                 yield Rejection(
                     path, message.line, "the text is not in MSH-18's character set; name it with --encoding"
                 )
-            elif not (orders := _orders(message)):
+            elif not (orders := orders_in(message)):
                 yield Rejection(path, message.line, "the message is not an ORU with an OBR")
             else:
                 for index, order in enumerate(orders):
                     reason = self._objection(order, (path, message.line, index))
                     yield Rejection(path, message.line, reason) if reason else order.as_report()
 
-    def _objection(self, order: _Order, place: _Place) -> str | None:
+    def _objection(self, order: Order, place: _Place) -> str | None:
         status = order.status
         if order.is_ours:
             return OWN_DRAFT
-        if status in _WITHDRAWN:
+        if status in WITHDRAWN:
             return "the report is cancelled"
-        if status not in (*_FINAL, _CORRECTED):
+        if status not in (*_FINAL, CORRECTED):
             return "the report is preliminary: its status is neither F nor C"
         if (key := order.key) in self._last_change and self._last_change[key][1] != place:
             time, _, change = self._last_change[key]
-            if change == _CORRECTED:
+            if change == CORRECTED:
                 return "a correction replaces the report"
             if order.time <= time:
                 return "a later message cancels the report"
         return None if order.text.strip() else "no OBX of type TX or FT holds findings"
 
 
-def _orders(message: Message) -> list[_Order]:
+def orders_in(message: Message) -> list[Order]:
     if not message.segments or message.segments[0].value(9).upper() != "ORU":
         return []
-    orders: list[_Order] = []
+    orders: list[Order] = []
     patient: list[Segment] = []
     for segment in message.segments:
         if segment.name == "PID":
             patient = [segment]
         elif segment.name == "OBR":
-            orders.append(_Order(message, patient, segment))
+            orders.append(Order(message, patient, segment))
         elif segment.name != "OBX":
             patient.append(segment)
+            if orders and orders[-1].patient is patient:
+                orders[-1].others.append(segment)
         elif orders and orders[-1].patient is patient:
             orders[-1].observations.append(segment)
     return orders

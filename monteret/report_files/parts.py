@@ -36,8 +36,18 @@ def is_subject(name: str) -> bool:
 
 def join_parts(parts: Iterable[tuple[str, str]]) -> str:
     """The parts named as Findings if there are any, else all but those named as another section."""
-    named = [(name, "\n".join(text for _, text in run)) for name, run in groupby(parts, itemgetter(0))]
+    named = _runs(parts)
     findings = [text for name, text in named if is_findings(name)]
     others = [(name, text) for name, text in named if not is_another_section(name)]
     headed = [f"{name}: {text}" if len(others) > 1 and is_subject(name) else text for name, text in others]
     return "\n\n".join(findings or headed)
+
+
+def join_all(parts: Iterable[tuple[str, str]]) -> str:
+    """For a person to read, with the impression and any addendum."""
+    named = _runs(parts)
+    return "\n\n".join(f"{name}: {text}" if name and len(named) > 1 else text for name, text in named).strip()
+
+
+def _runs(parts: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    return [(name, "\n".join(text for _, text in run)) for name, run in groupby(parts, itemgetter(0))]

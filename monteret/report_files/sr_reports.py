@@ -1,11 +1,11 @@
 """The reports in DICOM Structured Reports."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
-from pydicom import dcmread, uid
+from pydicom import dcmread
 from pydicom.dataelem import RawDataElement
 from pydicom.dataset import Dataset
 
@@ -14,13 +14,8 @@ from monteret.report_files.reports import NotReportsError, Rejection
 from pipeline.dicom_text import TextReader, without_warnings
 from pipeline.reading.raw_reports import OWN_DRAFT, RawReport, is_own_draft
 from pipeline.tables.report_cells import region_named
+from scp_node.instance import TEXT_REPORT_CLASSES
 
-_TEXT_REPORTS = (
-    uid.BasicTextSRStorage,
-    uid.EnhancedSRStorage,
-    uid.ComprehensiveSRStorage,
-    uid.Comprehensive3DSRStorage,
-)
 _NAMES = (
     "PatientName",
     "OtherPatientNames",
@@ -41,7 +36,7 @@ class SrFiles:
         self._replaced: set[str] = set()
 
     def survey(self, path: Path) -> None:
-        with _opened(path) as document:
+        with opened_sr(path) as document:
             # An unverified version does not undo a signed one.
             if not _is_preliminary(document):
                 self._replaced.update(
@@ -53,8 +48,8 @@ class SrFiles:
 
     def read(self, path: Path) -> Iterator[RawReport | Rejection]:
         try:
-            with _opened(path) as document:
-                report = _report(document)
+            with opened_sr(path) as document:
+                report = as_report(document)
                 reason = self._objection(document)
         except NotReportsError as error:
             yield Rejection(path, None, error.reason)
@@ -62,7 +57,7 @@ class SrFiles:
             yield Rejection(path, None, reason) if reason else report
 
     def _objection(self, document: Dataset) -> str | None:
-        if any(is_own_draft(TextReader(item).prose("TextValue")) for _, item in _items(document, ())):
+        if is_ours(document):
             return OWN_DRAFT
         if _is_preliminary(document):
             return "the report is preliminary"
@@ -70,11 +65,11 @@ class SrFiles:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Dataset]:
+def opened_sr(path: Path) -> Iterator[Dataset]:
     try:
         with without_warnings():
             document = dcmread(path, stop_before_pixels=True, force=True)
-            if document.get("SOPClassUID") not in _TEXT_REPORTS:
+            if document.get("SOPClassUID") not in TEXT_REPORT_CLASSES:
                 raise NotReportsError(path, "a DICOM file, but not a Structured Report of text")
             content = document.get_item("ContentSequence")
             # pydicom takes a sequence that is cut short for a whole one.
@@ -87,12 +82,16 @@ def _opened(path: Path) -> Iterator[Dataset]:
         raise NotReportsError(path, "a damaged DICOM file") from None
 
 
+def is_ours(document: Dataset) -> bool:
+    return any(is_own_draft(TextReader(item).prose("TextValue")) for _, item in _items(document, ()))
+
+
 def _is_preliminary(document: Dataset) -> bool:
     header = TextReader(document)
     return header.text("PreliminaryFlag") == "PRELIMINARY" and header.text("VerificationFlag") != "VERIFIED"
 
 
-def _report(document: Dataset) -> RawReport:
+def as_report(document: Dataset, join: Callable[[Iterable[tuple[str, str]]], str] = join_parts) -> RawReport:
     header = TextReader(document)
     character_set = header.text("SpecificCharacterSet")
     names = [*map(header.prose, _NAMES), header.item("VerifyingObserverSequence").prose("VerifyingObserverName")]
@@ -109,7 +108,7 @@ def _report(document: Dataset) -> RawReport:
             parts.append((section, f"{subject}: {text}" if subject else text))
     return RawReport(
         None,
-        join_parts((section, f"{text}\n") for section, text in parts),
+        join((section, f"{text}\n") for section, text in parts),
         patient_id=header.text("PatientID") or None,
         names=tuple(filter(None, names)),
         identifiers=tuple(filter(None, map(header.text, _IDS))),

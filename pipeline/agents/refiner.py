@@ -109,10 +109,10 @@ def cases_of(settled: Evidence, drafts: Mapping[Region, str], retrieved: Retriev
 
 def open_agents(settings: AgentSettings, reader: Reader, default_model: str | None) -> AgentRefiner:
     """`default_model` is the bundle's own language model, if it has one. A server is not called until a study comes."""
-    return AgentRefiner(settings, reader, _open_backend(settings, default_model))
+    return AgentRefiner(settings, reader, open_backend(settings, default_model))
 
 
-def _open_backend(settings: AgentSettings, default_model: str | None) -> Backend:
+def open_backend(settings: AgentSettings, default_model: str | None) -> Backend:
     if settings.backend == "server":
         from pipeline.agents.server import ServerBackend
 

@@ -11,6 +11,7 @@ from scp_node import audit
 from scp_node.conflicts import CONTESTED
 from scp_node.outbox import SUPERSEDED, is_superseded
 from scp_node.schema import UNDELIVERED, WITHDRAWALS, DeliveryState, StudyState, deliveries, drafts, pauses, studies
+from scp_node.signed import SIGNED
 
 
 def replay(connection: Connection, message_id: int, destinations: Collection[str], actor: str) -> None:
@@ -54,15 +55,19 @@ def resume(connection: Connection, destination: str, actor: str) -> None:
     audit.record(connection, actor, audit.Action.RESUMED, detail=destination)
 
 
-def _locked(connection: Connection, message_id: int) -> Row[Any]:
+def _locked(connection: Connection, message_id: int) -> Any:
     """The study first, as a retraction and a release do, so that the message is read after either."""
     this = deliveries.c.id == message_id, deliveries.c.state != DeliveryState.STAGED
     its_study = select(drafts.c.study_id).join_from(deliveries, drafts).where(*this).scalar_subquery()
     connection.execute(select(studies.c.id).where(studies.c.id == its_study).with_for_update(key_share=True))
     columns = (column for column in deliveries.c if column is not deliveries.c.payload)
-    message: Row[Any] | None = connection.execute(
+    message = connection.execute(
         select(
-            *columns, drafts.c.study_id, studies.c.state.label("study_state"), is_superseded().label("is_superseded")
+            *columns,
+            drafts.c.study_id,
+            studies.c.signed_report_id,
+            studies.c.state.label("study_state"),
+            is_superseded().label("is_superseded"),
         )
         .select_from(deliveries.join(drafts).join(studies))
         .where(*this)
@@ -78,6 +83,8 @@ def _objection(message: Row[Any], destinations: Collection[str]) -> str | None:
         return f"the settings have no {message.destination}"
     if message.study_state == StudyState.RETRACTED and message.kind not in WITHDRAWALS:
         return "its study was retracted"
+    if message.signed_report_id and message.kind not in WITHDRAWALS:
+        return SIGNED
     if message.is_superseded:
         return SUPERSEDED
     if not message.identifier:

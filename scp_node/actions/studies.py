@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Connection, Row, delete, func, select, upd
 
 from pipeline.errors import MonteretError, UsageError
 from pipeline.report import BundleName
-from scp_node import audit, completion, statements, versions
+from scp_node import audit, completion, signed, statements, versions
 from scp_node.conflicts import CONTESTED, is_contested
 from scp_node.messages import Message
 from scp_node.schema import (
@@ -18,9 +18,11 @@ from scp_node.schema import (
     DeliveryState,
     MessageKind,
     StudyState,
+    agreements,
     deliveries,
     drafts,
     instances,
+    signed_reports,
     studies,
 )
 from scp_node.spool import Spool, folder_of
@@ -61,7 +63,7 @@ def retract(
     """Nothing more of it goes out. Returns each destination that may have a draft, and whether it will be told."""
     from pipeline.identity import StudyIdentity
 
-    if locked(connection, study_id).state == StudyState.RETRACTED:
+    if (study := locked(connection, study_id)).state == StudyState.RETRACTED:
         raise MonteretError(f"study {study_id} is retracted already")
     retracted = {"state": StudyState.RETRACTED, "reason": why or None, "revision": studies.c.revision + 1}
     connection.execute(update(studies).where(studies.c.id == study_id).values(retracted))
@@ -81,18 +83,22 @@ def retract(
             sent = [Message(row.identifier, row.payload, MessageKind(row.kind)) for row in rows]
             for message in destinations[key].retractions(statement, StudyIdentity.model_validate(last.identity), sent):
                 versions.post(connection, last.draft_id, key, message)
+    if study.signed_report_id:
+        signed.park_retractions(connection, study_id)
+    connection.execute(delete(agreements).where(agreements.c.study_id == study_id))
     audit.record(connection, actor, audit.Action.RETRACTED, study_id, why)
     return told
 
 
 def purge(connection: Connection, study_id: int, spool: Spool, actor: str, *, force: bool = False) -> None:
-    """Its images, drafts and messages. Only the audit trail remains."""
+    """Its images, drafts, messages and signed report. The audit trail and the counts of agreement remain."""
     study = locked(connection, study_id)
     waiting = select(func.count()).where(_its_messages(study_id), deliveries.c.state.in_(UNDELIVERED))
     if not force and (study.state in IN_PROGRESS or connection.scalar(waiting)):
         raise MonteretError(f"study {study_id} is unfinished or has undelivered messages; --force purges it even so")
     audit.record(connection, actor, audit.Action.PURGED, study_id, "images and record")
     connection.execute(delete(studies).where(studies.c.id == study_id))
+    signed.drop_unpaired(connection, signed_reports.c.id == study.signed_report_id)
     spool.remove(folder_of(study.study_uid, study.patient_id, study.issuer))
 
 
@@ -100,6 +106,7 @@ def purge_images(connection: Connection, study_id: int, spool: Spool, actor: str
     """The files go before the rows do, so that a crash in between leaves something to find them by."""
     study = locked(connection, study_id)
     connection.execute(delete(instances).where(instances.c.study_id == study_id))
+    connection.execute(update(drafts).where(drafts.c.study_id == study_id).values(overlays=None))
     connection.execute(update(studies).where(studies.c.id == study_id).values(instances=0, purged_at=func.now()))
     audit.record(connection, actor, audit.Action.PURGED, study_id, f"{study.instances} instances")
     spool.remove(folder_of(study.study_uid, study.patient_id, study.issuer))

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-DEBIAN_PACKAGES = {"dciodvfy": "dicom3tools", "Orthanc": "orthanc"}
+DEBIAN_PACKAGES = {"dciodvfy": "dicom3tools", "Orthanc": "orthanc", "chromium": "chromium"}
 
 
 def lacking(message):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from types import SimpleNamespace
 
+import pytest
 from sqlalchemy import func, text, update
 
 from pipeline.analysis import Analysis
@@ -12,11 +13,13 @@ from pipeline.report import BundleName, Report, Section
 from scp_node import audit
 from scp_node.completion import queue_studies, release_quiet_studies
 from scp_node.drafting import Drafter
+from scp_node.intake import Intake
 from scp_node.messages import Message
 from scp_node.outbox import Outbox
 from scp_node.overview import overview
 from scp_node.schema import DeliveryState, MessageKind, deliveries
-from scp_node.settings import WorkerSettings
+from scp_node.settings import DicomSettings, WorkerSettings
+from scp_node.spool import Spool
 from tests.support.instances import store
 
 BUNDLE = BundleName(name="test", version="1")
@@ -124,3 +127,19 @@ class Node:
     @property
     def trail(self):
         return [entry.action for entry in self.act(audit.entries)]
+
+
+@pytest.fixture
+def intake(database, tmp_path):
+    """Its studies go quiet at once."""
+    spool = Spool(tmp_path / "spool")
+    spool.create()
+    return Intake(database.engine, spool, DicomSettings(quiet_seconds=1e-6))
+
+
+@pytest.fixture
+def node(intake):
+    """With one study, which is queued."""
+    node = Node(intake)
+    node.receive()
+    return node

@@ -15,6 +15,8 @@ from training.scoring.reports import join_regions
 
 _CASE = Column(("case",), fallbacks=("Volumename", "AccNum"))
 _TEXT = Column(("prediction",), fallbacks=("candidate", "Pred_combined_report"))
+_REFERENCE = Column(("reference",), fallbacks=("GT_combined_report",), required=False)
+_PATIENT = Column(("patient",), required=False)
 _UNCERTAIN = Column(("uncertain",), required=False)
 _SIMULATED = Column(("simulated",), required=False)
 _REGIONS = {region: Column((region.value,), required=False) for region in Region}
@@ -47,6 +49,18 @@ class PredictionFile:
     def of(self, subjects: Sequence[Subject]) -> list[Prediction]:
         missing = Prediction(failure="the file has no row for it")
         return [self.by_case.get(_bare(subject.name), missing) for subject in subjects]
+
+
+@dataclass(frozen=True)
+class Reference:
+    text: str
+    patient: str
+
+
+def read_references(path: Path) -> dict[str, Reference]:
+    """Every case of a table of predictions. What the table does not give is empty."""
+    table = open_table(path, [_CASE, _REFERENCE, _PATIENT])
+    return {_bare(row[_CASE]): Reference(row[_REFERENCE], row[_PATIENT]) for row in table if row[_CASE]}
 
 
 def write_predictions(

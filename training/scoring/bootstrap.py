@@ -1,6 +1,6 @@
 """Percentile bootstrap intervals, and the paired bootstrap test."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,7 +75,11 @@ class Bootstrap:
         self._weights = np.vstack([np.ones(len(units)), draws[:, [numbers[unit] for unit in units]]])
 
     def estimate(self, figure: Ratio) -> Estimate:
-        return _summary(figure.under(self._weights))
+        return self.of(figure.under)
+
+    def of(self, figure: Callable[[Floats], Floats]) -> Estimate:
+        """Any figure that can be had for each of (samples, rows) weightings."""
+        return _summary(figure(self._weights))
 
     def difference(self, figure: Ratio, other: Ratio) -> Difference:
         differences = figure.under(self._weights) - other.under(self._weights)

@@ -1,4 +1,4 @@
-"""`monteret kb rebuild`, `add` and `reembed`."""
+"""`monteret kb rebuild`, `add`, `learn` and `reembed`."""
 
 import sys
 from collections.abc import Iterable, Iterator
@@ -79,6 +79,23 @@ def load_files(
             print(f"No patient ID came with {counted(tally.without_patient, 'report')}, which `kb erase` cannot find.")
             if patient_column is None:
                 print("If a table has the IDs, rebuild with --patient-column.")
+
+
+def learn(
+    context: typer.Context,
+    again: Annotated[
+        bool, typer.Option("--all", help="Also those that were offered before, as after a rebuild.")
+    ] = False,
+) -> None:
+    """Add the signed chest CT reports that have come in, and put corrected ones right."""
+    from monteret.signed.learning import learn
+    from monteret.wiring import migrated_database
+
+    settings = settings_of(context)
+    bundle = settings.model.load()
+    with migrated_database(settings) as database, progress("Reading") as advance:
+        lesson = learn(database.engine, bundle, again=again, on_progress=advance)
+    print(lesson)
 
 
 def reembed(

@@ -32,8 +32,14 @@ def erase(
     patient: Annotated[str, typer.Argument(metavar="PATIENT_ID", help="As the report files gave it.")],
 ) -> None:
     """Remove a patient's reports from every version. It cannot be undone."""
-    with knowledge_base(settings_of(context)) as knowledge:
-        erased = knowledge.erase(patient)
+    from monteret.signed.learning import never_learn
+    from monteret.wiring import migrated_database
+    from retrieval_db.knowledge import KnowledgeBase
+
+    with migrated_database(settings_of(context)) as database:
+        with database.engine.begin() as connection:
+            never_learn(connection, patient.strip())
+        erased = KnowledgeBase(database.engine).erase(patient)
     if not erased:
         # A mistyped ID must not pass for an erasure.
         raise MonteretError(

@@ -1,0 +1,69 @@
+"""`monteret agreement` and `monteret export`."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monteret.cli.shared import JsonOption, actor, make_folder, print_json, print_table, settings_of, transaction
+from pipeline.errors import MonteretError, UsageError
+
+if TYPE_CHECKING:
+    from scp_node.agreement import Share
+
+
+def agreement(
+    context: typer.Context,
+    weeks: Annotated[int, typer.Option(metavar="N", min=1, max=5200, help="The latest N weeks.")] = 26,
+    by_week: Annotated[bool, typer.Option("--by-week", help="A row for each week.")] = False,
+    as_json: JsonOption = False,
+) -> None:
+    """Show how the drafts compare with the signed reports, by bundle and condition."""
+    from scp_node.agreement import summarise
+
+    with transaction(settings_of(context)) as connection:
+        found = summarise(connection, weeks, by_week=by_week, by_condition=True)
+    if as_json:
+        print_json(found)
+        return
+    rows = [
+        [each.bundle, "sent" if each.was_sent else "shadow", each.week or "all", each.condition]
+        + [_percent(figure) for figure in (each.agreement, each.sensitivity, each.precision)]
+        for each in found
+    ]
+    print_table([("Bundle", "Drafts", "Week", "Condition", "Agreement", "Sensitivity", "Precision"), *rows])
+
+
+def export(
+    context: typer.Context,
+    folder: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    valid_share: Annotated[
+        float, typer.Option(metavar="S", min=0, max=1, help="Mark this share of the patients for `evaluate`.")
+    ] = 0,
+) -> None:
+    """Write the signed studies as a cohort for `train` and `evaluate`."""
+    from monteret.signed.export import export_cohort
+    from monteret.wiring import migrated_database
+    from pipeline.reading.reader import Reader
+    from pipeline.reading.vocabulary import load_vocabulary
+
+    settings = settings_of(context)
+    if not settings.learning.keep_scans:
+        raise UsageError("this site has not opted in to using its scans: see learning.keep_scans")
+    os.umask(0o077)
+    make_folder(folder)
+    if any(folder.iterdir()):
+        raise UsageError(f"{folder} is not empty")
+    reader = Reader(load_vocabulary(settings.model.vocabulary))
+    with migrated_database(settings) as database:
+        count, left_out = export_cohort(database.engine, settings.spool, reader, folder, actor(), valid_share)
+    for reason, number in left_out.items():
+        print(f"Left out {number}: {reason}.")
+    if not count:
+        raise MonteretError("no drafted study has both its images and a signed report in the radiologist's own words")
+    print(f"Cases written to {folder}: {count}. The scans are not de-identified.")
+
+
+def _percent(share: "Share | None") -> str:
+    return f"{share.value:.0%} ({share.low:.0%} to {share.high:.0%}) of {share.of}" if share else ""

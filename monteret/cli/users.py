@@ -1,0 +1,68 @@
+"""`monteret users`."""
+
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from monteret.cli.shared import JsonOption, actor, local, print_json, print_table, settings_of, transaction
+
+users = typer.Typer(name="users", help="Keep the console's accounts.", no_args_is_help=True, rich_markup_mode=None)
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@users.command()
+def add(
+    context: typer.Context,
+    name: Name,
+    role: Annotated[
+        Literal["viewer", "admin"], typer.Option(help="A viewer reads and rates. An admin also acts.")
+    ] = "viewer",
+) -> None:
+    """Make an account. The password is asked for, or else read as a line of standard input."""
+    from monteret.console import accounts
+
+    settings, password = settings_of(context), _password()
+    with transaction(settings) as connection:
+        accounts.add(connection, name, accounts.Role(role), password, actor())
+    print(f"{name} can now log in as {role} at {settings.console.url}")
+
+
+@users.command()
+def password(context: typer.Context, name: Name) -> None:
+    """Set a new password, which also ends the account's logins and any lockout."""
+    from monteret.console import accounts
+
+    settings, password = settings_of(context), _password()
+    with transaction(settings) as connection:
+        accounts.set_password(connection, name, password, actor())
+    print(f"{name} has a new password.")
+
+
+@users.command()
+def remove(context: typer.Context, name: Name) -> None:
+    """Delete an account and end its logins. Its ratings and audit entries stay."""
+    from monteret.console import accounts
+
+    with transaction(settings_of(context)) as connection:
+        accounts.remove(connection, name, actor())
+    print(f"{name} is removed.")
+
+
+@users.command("list")
+def list_users(context: typer.Context, as_json: JsonOption = False) -> None:
+    """List the accounts."""
+    from monteret.console import accounts
+
+    with transaction(settings_of(context)) as connection:
+        found = accounts.listed(connection)
+    if as_json:
+        print_json([row._asdict() for row in found])
+    else:
+        print_table([("Name", "Role", "Created"), *((row.name, row.role, local(row.created_at)) for row in found)])
+
+
+def _password() -> str:
+    if sys.stdin.isatty():
+        return str(typer.prompt("Password", hide_input=True, confirmation_prompt=True))
+    return sys.stdin.readline().rstrip("\r\n")

@@ -1,0 +1,131 @@
+"""Accounts, their passwords and their logins."""
+
+import hashlib
+import hmac
+import re
+import secrets
+from dataclasses import dataclass
+from datetime import timedelta
+from enum import StrEnum
+from threading import BoundedSemaphore
+from typing import Any
+
+from sqlalchemy import Connection, Row, delete, func, select, update
+from sqlalchemy.dialects.postgresql import insert
+
+from pipeline.errors import UsageError
+from scp_node import audit
+from scp_node.console_schema import accounts, logins
+
+SHORTEST_PASSWORD = 12
+FREE_TRIES = 5
+LOCKED_FOR = timedelta(minutes=1)
+LONGEST_LOGIN = timedelta(hours=12)
+# One of the settings of scrypt that OWASP's Password Storage Cheat Sheet gives: 32 MiB.
+_COST = "32768$8$3"
+_HASHING = BoundedSemaphore(2)
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    ADMIN = "admin"
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    role: Role
+    address: str
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role is Role.ADMIN
+
+    @property
+    def actor(self) -> str:
+        return f"{self.name} in the console, from {self.address}"
+
+
+def add(connection: Connection, name: str, role: Role, password: str, actor: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise UsageError("a name has up to 64 letters, digits and ._@-")
+    added = insert(accounts).values(name=name, role=role, password_hash=_new_hash(password)).on_conflict_do_nothing()
+    if not connection.scalar(added.returning(accounts.c.name)):
+        raise UsageError(f"there is an account named {name} already")
+    audit.record(connection, actor, audit.Action.ACCOUNT, detail=f"added {name} as {role}")
+
+
+def set_password(connection: Connection, name: str, password: str, actor: str) -> None:
+    this = update(accounts).where(accounts.c.name == name)
+    if not connection.execute(this.values(password_hash=_new_hash(password), failures=0)).rowcount:
+        raise UsageError(f"there is no account named {name}")
+    connection.execute(delete(logins).where(logins.c.account == name))
+    audit.record(connection, actor, audit.Action.ACCOUNT, detail=f"new password for {name}")
+
+
+def remove(connection: Connection, name: str, actor: str) -> None:
+    if not connection.execute(delete(accounts).where(accounts.c.name == name)).rowcount:
+        raise UsageError(f"there is no account named {name}")
+    audit.record(connection, actor, audit.Action.ACCOUNT, detail=f"removed {name}")
+
+
+def listed(connection: Connection) -> list[Row[Any]]:
+    return list(connection.execute(select(accounts.c.name, accounts.c.role, accounts.c.created_at).order_by("name")))
+
+
+def log_in(connection: Connection, name: str, password: str, address: str) -> str | None:
+    """The login's token. An unknown name, a wrong password and a lockout look the same, and take as long."""
+    this = accounts.c.name == (name if _NAME.fullmatch(name) else "")
+    is_locked = (accounts.c.failures >= FREE_TRIES) & (accounts.c.failed_at > func.now() - LOCKED_FOR)
+    account = connection.execute(
+        select(accounts, is_locked.label("is_locked")).where(this).with_for_update(key_share=True)
+    ).first()
+    stored = account.password_hash if account else f"scrypt${_COST}$00$"
+    is_right = hmac.compare_digest(_hash(password, stored.rpartition("$")[0]), stored)
+    if not account or account.is_locked or not is_right:
+        if account and not account.is_locked:
+            connection.execute(update(accounts).where(this).values(failures=account.failures + 1, failed_at=func.now()))
+        # What was typed for a name may be a password.
+        audit.record(
+            connection, address, audit.Action.REFUSED, detail=f"login as {name if account else 'an unknown name'}"
+        )
+        return None
+    connection.execute(update(accounts).where(this).values(failures=0))
+    connection.execute(delete(logins).where(logins.c.created_at < func.now() - LONGEST_LOGIN))
+    connection.execute(insert(logins).values(token_hash=_digest(token := secrets.token_urlsafe(32)), account=name))
+    audit.record(connection, User(name, Role(account.role), address).actor, audit.Action.LOGGED_IN)
+    return token
+
+
+def log_out(connection: Connection, token: str) -> None:
+    connection.execute(delete(logins).where(logins.c.token_hash == _digest(token)))
+
+
+def user_of(connection: Connection, token: str, idle: timedelta, address: str) -> User | None:
+    is_alive = logins.c.seen_at > func.now() - idle, logins.c.created_at > func.now() - LONGEST_LOGIN
+    this = logins.c.token_hash == _digest(token)
+    found = connection.execute(select(accounts.c.name, accounts.c.role).join(logins).where(this, *is_alive)).first()
+    if found is None:
+        return None
+    # Scrolling asks for many slices a second, and each need not write.
+    connection.execute(update(logins).where(this, logins.c.seen_at < func.now() - idle / 60).values(seen_at=func.now()))
+    return User(found.name, Role(found.role), address)
+
+
+def _new_hash(password: str) -> str:
+    if len(password) < SHORTEST_PASSWORD:
+        raise UsageError(f"a password has at least {SHORTEST_PASSWORD} characters")
+    return _hash(password, f"scrypt${_COST}${secrets.token_hex(16)}")
+
+
+def _hash(password: str, recipe: str) -> str:
+    _, n, r, p, salt = recipe.split("$")
+    with _HASHING:
+        secret = password.encode(errors="replace")
+        key = hashlib.scrypt(secret, salt=bytes.fromhex(salt), n=int(n), r=int(r), p=int(p), maxmem=1 << 28)
+    return f"{recipe}${key.hex()}"
+
+
+def _digest(token: str) -> bytes:
+    return hashlib.sha256(token.encode()).digest()

@@ -1,0 +1,75 @@
+"""The first page: the queue, turnaround and agreement."""
+
+from collections.abc import Iterable
+from itertools import groupby
+
+from fastapi import APIRouter
+from fastapi.responses import Response
+
+from monteret.console.monitoring import Vitals
+from monteret.console.plots import Mark, Plot
+from monteret.console.visit import Visitor, download
+from scp_node.agreement import Agreement, Share, summarise
+from scp_node.overview import counts, snapshot, turnaround
+from scp_node.schema import IN_PROGRESS, UNDELIVERED, StudyState
+
+WEEKS, DAYS = 26, 14
+router = APIRouter()
+
+
+@router.get("/")
+def overview(visit: Visitor) -> Response:
+    with snapshot(visit.engine) as connection:
+        now, days = counts(connection), turnaround(connection, DAYS)
+        conditions = summarise(connection, WEEKS, by_week=False, by_condition=True)
+        weeks = _by_group(summarise(connection, WEEKS, by_week=True, by_condition=False))
+    queue = [(state.value, now.studies[state]) for state in (*IN_PROGRESS, StudyState.HELD, StudyState.FAILED)]
+    queue += [(f"{key} {state}", its[state]) for key, its in now.outbox.items() for state in UNDELIVERED if its[state]]
+    times = [
+        Mark(f"{day:%a %d %b}", median, f"{median:.0f} s, of {count}", (low, high))
+        for day, count, (low, median, high) in days
+    ]
+    agreement = {
+        group: {
+            "Agreement by condition": _plot((each, each.agreement) for each in rows),
+            "Agreement by week": _plot((each, each.agreement) for each in weeks[group]),
+            "Sensitivity: of the signed findings, those drafted": _plot((each, each.sensitivity) for each in rows),
+            "Precision: of the drafted findings, those signed": _plot((each, each.precision) for each in rows),
+        }
+        for group, rows in _by_group(conditions).items()
+    }
+    return visit.page(
+        "overview",
+        now=now,
+        problems=list(Vitals.read(visit.settings, visit.engine).problems()),
+        queue=Plot([Mark(label, count, f"{count:,}") for label, count in queue], as_bars=True),
+        turnaround=Plot(times, " s"),
+        agreement=agreement,
+        weeks=WEEKS,
+    )
+
+
+@router.get("/agreement.csv")
+def agreement_table(visit: Visitor) -> Response:
+    columns = "bundle", "was_sent", "week", "condition", "both", "draft_only", "signed_only", "neither"
+    with visit.transaction() as connection:
+        rows = summarise(connection, 5200, by_week=True, by_condition=True)
+    return download("agreement", [columns, *([getattr(row, name) for name in columns] for row in rows)])
+
+
+def _by_group(rows: Iterable[Agreement]) -> dict[tuple[str, bool], list[Agreement]]:
+    return {group: list(its) for group, its in groupby(rows, lambda row: (row.bundle, row.was_sent))}
+
+
+def _plot(figures: Iterable[tuple[Agreement, Share | None]]) -> Plot:
+    marks = [
+        Mark(
+            row.condition.label if row.condition else f"from {row.week:%d %b %Y}",
+            100 * share.value,
+            f"{share.value:.0%}, of {share.of}",
+            (100 * share.low, 100 * share.high),
+        )
+        for row, share in figures
+        if share
+    ]
+    return Plot(marks, "%", top=100)

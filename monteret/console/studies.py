@@ -1,0 +1,121 @@
+"""The list of studies, one study, and what an admin can do to it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from difflib import SequenceMatcher
+from typing import Annotated, Literal
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Form, Query
+from fastapi.responses import Response
+from sqlalchemy import select
+
+from monteret.console.visit import Admin, Number, Visitor, download, go_to
+from pipeline.observations import observations
+from pipeline.report import RegionReport, Report
+from pipeline.writing.layout import HEADINGS
+from scp_node import audit
+from scp_node.actions import messages
+from scp_node.actions import studies as actions
+from scp_node.conflicts import is_contested
+from scp_node.overview import LARGEST_ID, drafts_of, find_studies, one_study, signed_text
+from scp_node.schema import StudyState, agreements
+
+PAGE = 50
+MOST_EXPORTED = 10_000
+router = APIRouter()
+Search = Annotated[str, Query(max_length=256, pattern=r"^[^\x00]*$")]
+State = StudyState | Literal[""]
+
+
+@router.get("/studies")
+def list_studies(
+    visit: Visitor,
+    search: Search = "",
+    state: State = "",
+    before: Annotated[int | None, Query(ge=0, le=LARGEST_ID)] = None,
+) -> Response:
+    with visit.transaction() as connection:
+        found = find_studies(connection, search=search.strip(), state=state or None, before=before, limit=PAGE + 1)
+        visit.audit(connection, audit.Action.LISTED, detail=f"studies {', '.join(str(s.id) for s in found[:PAGE])}")
+    return visit.page(
+        "studies",
+        studies=found[:PAGE],
+        search=search,
+        state=state,
+        states=StudyState,
+        query=urlencode({"search": search, "state": state}),
+        is_first=before is None,
+        has_more=len(found) > PAGE,
+    )
+
+
+@router.get("/studies.csv")
+def export_studies(visit: Visitor, search: Search = "", state: State = "") -> Response:
+    columns = "id", "received_at", "patient_id", "issuer", "accession", "study_uid", "calling_ae", "state", "reason"
+    with visit.transaction() as connection:
+        found = find_studies(connection, search=search.strip(), state=state or None, limit=MOST_EXPORTED)
+        visit.audit(connection, audit.Action.EXPORTED, detail=f"a list of {len(found)} studies")
+    return download("studies", [columns, *([getattr(study, name) for name in columns] for study in found)])
+
+
+@router.get("/studies/{study_id}")
+def show_study(visit: Visitor, study_id: Number, version: int | None = None) -> Response:
+    with visit.transaction() as connection:
+        study, drafts = one_study(connection, str(study_id)), drafts_of(connection, study_id)
+        draft = next((each for each in reversed(drafts) if version in (None, each.version)), None)
+        report = Report.model_validate(draft.report) if draft else None
+        values = {
+            "signed": signed_text(connection, study_id),
+            "compared": connection.execute(select(agreements).where(agreements.c.study_id == study_id)).first(),
+            "is_contested": is_contested(connection, study_id),
+            "history": audit.entries(connection, study_id=study_id, limit=30),
+        }
+        visit.audit(connection, audit.Action.VIEWED, study_id)
+    regions = {HEADINGS[key]: report.regions[key] for key in HEADINGS if key in report.regions} if report else {}
+    return visit.page(
+        "study",
+        study=study,
+        drafts=drafts,
+        draft=draft,
+        report=report,
+        findings=[each for each in observations(report) if each.finding] if report else [],
+        regions=[(name, each, [*_changes(each)], _votes(each)) for name, each in regions.items() if each.text],
+        **values,
+    )
+
+
+@router.post("/studies/{study_id}/reprocess")
+def reprocess(visit: Admin, study_id: Number, ignore_rules: Annotated[bool, Form()] = False) -> Response:
+    with visit.transaction() as connection:
+        actions.reprocess(connection, study_id, visit.user.actor, ignore_rules=ignore_rules)
+    return go_to(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/release")
+def release(visit: Admin, study_id: Number) -> Response:
+    with visit.transaction() as connection:
+        actions.release(connection, study_id, visit.user.actor)
+    return go_to(f"/studies/{study_id}")
+
+
+@router.post("/studies/{study_id}/messages/{message_id}/replay")
+def replay(visit: Admin, study_id: Number, message_id: Number) -> Response:
+    with visit.transaction() as connection:
+        messages.replay(connection, message_id, visit.settings.destination_keys, visit.user.actor)
+    return go_to(f"/studies/{study_id}")
+
+
+def _changes(region: RegionReport) -> Iterator[tuple[str, str]]:
+    """Runs of words, each with the element that shows what refinement did to it."""
+    before, after = (re.findall(r"\S+", text) for text in (region.draft, region.text))
+    for change, start, end, new_start, new_end in SequenceMatcher(None, before, after, autojunk=False).get_opcodes():
+        if change in ("delete", "replace"):
+            yield "del", " ".join(before[start:end])
+        if change != "delete":
+            yield "span" if change == "equal" else "ins", " ".join(after[new_start:new_end])
+
+
+def _votes(region: RegionReport) -> list[tuple[str, int]]:
+    return Counter(condition.label for text in region.evidence for condition in text.conditions).most_common()

@@ -1,0 +1,115 @@
+"""A draft's images, a slice at a time."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from io import BytesIO
+from threading import Lock
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Path
+from fastapi.responses import Response
+from PIL import Image
+from sqlalchemy import Engine, select
+
+from monteret.console.visit import Number, Visit, Visitor
+from pipeline.errors import UsageError
+from pipeline.pictures import colours
+from pipeline.pictures.overlays import Overlays
+from pipeline.pictures.slices import BONE, LUNG, SOFT_TISSUE, render, whole_view
+from pipeline.report import Report
+from pipeline.scan.choice import rank_series
+from pipeline.scan.loading import load_series
+from pipeline.scan.places import nearest_slice
+from pipeline.scan.stacks import Stack
+from pipeline.segmentation.resampling import cropped
+from pipeline.terms import Region
+from pipeline.volume import Volume
+from scp_node import audit
+from scp_node.schema import drafts, instances
+from scp_node.spool import Spool
+
+SIZE_PX = 640
+KEPT_VOLUMES = 2
+WINDOWS = {"lung": LUNG, "soft": SOFT_TISSUE, "bone": BONE}
+_LOADING = Lock()
+router = APIRouter(prefix="/studies/{study_id}/drafts/{version}")
+Version = Annotated[int, Path(ge=1, lt=2**31)]
+
+
+@dataclass(frozen=True)
+class _Images:
+    volume: Volume
+    stack: Stack
+    overlays: Overlays
+    report: Report
+
+
+@router.get("/slices")
+def describe(visit: Visitor, study_id: Number, version: Version) -> dict[str, Any]:
+    """Each slice's image number, from the feet up, and each finding's slice and window."""
+    images = _images(visit, study_id, version)
+    grid = images.volume.grid
+    sources = (nearest_slice(images.stack, grid.position_lps_mm((z, 0, 0))) for z in range(grid.shape[0]))
+    findings = [
+        {
+            "slice": min(max(round(grid.index_zyx(each.position_lps_mm)[0]), 0), grid.shape[0] - 1),
+            "window": "lung" if each.region is Region.LUNG else "soft",
+        }
+        for each in images.report.findings
+    ]
+    return {"numbers": [each.frame_number or each.number for each in sources], "findings": findings}
+
+
+@router.get("/slices/{index}")
+def picture(
+    visit: Visitor,
+    study_id: Number,
+    version: Version,
+    index: Number,
+    window: Literal["lung", "soft", "bone"] = "lung",
+    findings: bool = True,
+    regions: bool = False,
+) -> Response:
+    images = _images(visit, study_id, version)
+    if index >= images.volume.grid.shape[0]:
+        raise UsageError("there is no such slice")
+    outlines = [(each, colours.REGIONS[region]) for region, each in images.overlays.regions.items() if regions]
+    outlines += [(each, colours.FINDING) for each in images.overlays.findings if findings]
+    view = whole_view(cropped(images.volume.grid, (slice(index, index + 1), slice(None), slice(None))), SIZE_PX)
+    Image.fromarray(render(images.volume, view, WINDOWS[window], outlines)).save(
+        file := BytesIO(), "PNG", compress_level=1
+    )
+    return Response(file.getvalue(), media_type="image/png")
+
+
+def _images(visit: Visit, study_id: int, version: int) -> _Images:
+    """The database is asked each time, so that nothing is shown from memory after a purge."""
+    its = drafts.c.study_id == study_id, drafts.c.version == version, drafts.c.released_at.is_not(None)
+    with visit.transaction() as connection:
+        draft_id = connection.scalar(select(drafts.c.id).where(*its, drafts.c.overlays.is_not(None)))
+    if draft_id is None:
+        raise UsageError("this draft's images are no longer kept")
+    _note_viewing(visit.engine, visit.user.actor, visit.token, study_id)
+    with _LOADING:
+        return _load(visit.engine, visit.settings.spool, draft_id)
+
+
+@lru_cache(1024)
+def _note_viewing(engine: Engine, actor: str, _login: str, study_id: int) -> None:
+    """Once for each login, and not for each slice."""
+    with engine.begin() as connection:
+        audit.record(connection, actor, audit.Action.VIEWED, study_id, "images")
+
+
+@lru_cache(KEPT_VOLUMES)
+def _load(engine: Engine, spool: Spool, draft_id: int) -> _Images:
+    with engine.connect() as connection:
+        draft = connection.execute(select(drafts).where(drafts.c.id == draft_id)).one()
+        overlays = Overlays.unpacked(draft.overlays)
+        analysed = instances.c.study_id == draft.study_id, instances.c.sop_uid.in_(overlays.sop_uids)
+        files = [spool.root / name for name in connection.scalars(select(instances.c.path).where(*analysed))]
+    if not (candidates := rank_series(files).candidates):
+        raise UsageError("this draft's images have changed since")
+    return _Images(
+        load_series(candidates[0]).volume, candidates[0].stack, overlays, Report.model_validate(draft.report)
+    )

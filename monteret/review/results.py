@@ -1,0 +1,90 @@
+"""Mean severity with a paired test, and agreement between raters. A model's ratings are never pooled with people's."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from sqlalchemy import Connection
+
+from monteret.review.store import SCALE, Review, Severities, ratings_of
+from training.scoring.bootstrap import Bootstrap, Difference, Estimate, Ratio
+from training.scoring.gwet import gwet
+
+ALL_PEOPLE = "all people"
+ByCase = Mapping[int, Severities]
+
+
+@dataclass(frozen=True)
+class Severity:
+    rater: str
+    model_labelled: bool
+    cases: int
+    means: Sequence[Estimate]
+    """For each system: over a case's regions, and then over the cases."""
+    difference: Difference
+    """The first less the second."""
+
+
+@dataclass(frozen=True)
+class Reliability:
+    raters: str
+    model_labelled: bool
+    coefficient: Estimate
+
+
+@dataclass(frozen=True)
+class Results:
+    review: str
+    systems: Sequence[str]
+    cases: int
+    severity: Sequence[Severity]
+    gwet: Sequence[Reliability]
+
+
+def results_of(connection: Connection, review: Review) -> Results:
+    raters = ratings_of(connection, review.id)
+    people = [by_case for (_, is_model), by_case in raters.items() if not is_model]
+    groups = [(ALL_PEOPLE, False, people)] if len(people) > 1 else []
+    alone = [(name, is_model, [by_case]) for (name, is_model), by_case in raters.items()]
+    pairs = [(f"{a[0]} and {b[0]}", a[1] or b[1], [*a[2], *b[2]]) for a, b in combinations(alone, 2)]
+    patients = {case.id: case.patient for case in review.cases}
+    severity = [_severity(*each, patients) for each in (*groups, *alone)]
+    reliability = [Reliability(name, is_model, _gwet(group, patients)) for name, is_model, group in (*groups, *pairs)]
+    return Results(review.name, review.systems, len(review.cases), [*filter(None, severity)], reliability)
+
+
+def rows_of(connection: Connection, review: Review) -> list[Sequence[object]]:
+    """Every rating, under a heading."""
+    names = {case.id: case.name for case in review.cases}
+    return [
+        ("case", "region", "system", "rater", "labelled_by", "severity"),
+        *(
+            (names[case_id], region.value, review.systems[system], rater, "model" if is_model else "person", severity)
+            for (rater, is_model), by_case in ratings_of(connection, review.id).items()
+            for case_id, severities in by_case.items()
+            for (region, system), severity in severities.items()
+        ),
+    ]
+
+
+def _severity(name: str, is_model: bool, group: Sequence[ByCase], patients: Mapping[int, str]) -> Severity | None:
+    """A region counts where its rater scored both systems. Patients are resampled, since their regions go together."""
+    pairs: dict[int, list[tuple[int, int]]] = {}
+    for case_id, rated in (each for by_case in group for each in by_case.items()):
+        for region in {region for region, _ in rated if {(region, 0), (region, 1)} <= rated.keys()}:
+            pairs.setdefault(case_id, []).append((rated[region, 0], rated[region, 1]))
+    if not pairs:
+        return None
+    first, second = map(Ratio.mean, np.array([np.mean(each, axis=0) for each in pairs.values()]).T)
+    resampling = Bootstrap([patients[case_id] for case_id in pairs])
+    means = [resampling.estimate(first), resampling.estimate(second)]
+    return Severity(name, is_model, len(pairs), means, resampling.difference(first, second))
+
+
+def _gwet(group: Sequence[ByCase], patients: Mapping[int, str]) -> Estimate:
+    subjects: dict[tuple[int, object], list[int]] = {}
+    for case_id, rated in (each for by_case in group for each in by_case.items()):
+        for what, severity in rated.items():
+            subjects.setdefault((case_id, what), []).append(severity)
+    return gwet([*subjects.values()], len(SCALE), [patients[case_id] for case_id, _ in subjects])

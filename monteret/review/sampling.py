@@ -1,0 +1,37 @@
+"""Drawing cases from two systems' tables of predictions."""
+
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from monteret.review.store import Case
+from pipeline.errors import UsageError
+from pipeline.reading.raw_reports import is_own_draft
+from pipeline.reading.reader import Reader
+from pipeline.terms import Region
+from training.evaluation.predictions import Prediction, read_predictions, read_references
+
+
+def sample_cases(files: Sequence[Path], count: int, seed: int, reader: Reader) -> list[Case]:
+    """From those that both files have. A system that gave no report for one is rated on its silence."""
+    first, second = map(read_references, files)
+    shared = sorted(name for name in first.keys() & second.keys() if first[name].text or second[name].text)
+    if not shared:
+        raise UsageError(f"{files[0]} and {files[1]} share no case that has a reference")
+    names = random.Random(seed).sample(shared, min(count, len(shared)))
+    predictions = [read_predictions(file, names, reader).by_case for file in files]
+    cases = []
+    for name in names:
+        reference = first[name] if first[name].text else second[name]
+        reports = [reader.region_texts(reference.text), *(_regions(each[name], reader) for each in predictions)]
+        texts = {region: [report.get(region, "") for report in reports] for region in Region}
+        if texts := {region: three for region, three in texts.items() if any(three)}:
+            cases.append(Case(name, reference.patient or name, texts))
+    if not cases:
+        raise UsageError("no sampled case has text on any of the ten regions")
+    return cases
+
+
+def _regions(prediction: Prediction, reader: Reader) -> dict[Region, str]:
+    """All three are sorted into regions by the same rules, and a draft's notice would give its system away."""
+    return reader.region_texts("\n".join(line for line in prediction.text.splitlines() if not is_own_draft(line)))

@@ -1,0 +1,105 @@
+"""Reviews, their cases and their ratings."""
+
+import hmac
+import secrets
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import Connection, Row, func, select
+from sqlalchemy.dialects.postgresql import insert
+
+from pipeline.errors import UsageError
+from pipeline.terms import Region
+from pipeline.writing.layout import HEADINGS
+from scp_node.console_schema import ratings, review_cases, reviews
+
+SCALE = (
+    ("Strongly acceptable", "It agrees with the reference."),
+    ("Acceptable", "Its slips or gaps would not change the patient's care."),
+    ("Slightly acceptable", "An error or gap could change care that is not urgent, such as follow-up."),
+    ("Unacceptable", "An error or gap could change urgent care."),
+    ("Strongly unacceptable", "An error or gap could put the patient's life at risk."),
+)
+"""Error severity from 0 to 4. The names are the paper's."""
+
+Severities = Mapping[tuple[Region, int], int]
+"""By region and system."""
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    patient: str
+    texts: Mapping[Region, Sequence[str]]
+    """The reference's, then each system's. A region on which all three are silent is left out."""
+    id: int = 0
+
+
+@dataclass(frozen=True)
+class Review:
+    id: int
+    name: str
+    systems: Sequence[str]
+    secret: str
+    cases: Sequence[Case]
+
+    def cases_for(self, rater: str) -> list[Case]:
+        return sorted(self.cases, key=lambda case: self._draw("place", rater, case))
+
+    def systems_for(self, rater: str, case: Case) -> tuple[int, int]:
+        """Which is shown as A, and which as B. It stays the same when a rater comes back."""
+        return (0, 1) if self._draw("side", rater, case)[0] % 2 else (1, 0)
+
+    def _draw(self, purpose: str, rater: str, case: Case) -> bytes:
+        return hmac.digest(self.secret.encode(), f"{purpose} {case.id} {rater}".encode(), "sha256")
+
+
+def create(connection: Connection, name: str, systems: Sequence[str], cases: Sequence[Case]) -> None:
+    added = insert(reviews).values(name=name, systems=systems, secret=secrets.token_hex(16)).on_conflict_do_nothing()
+    if (review_id := connection.scalar(added.returning(reviews.c.id))) is None:
+        raise UsageError(f"there is a review named {name!r} already")
+    rows = [{"review_id": review_id, "name": case.name, "patient": case.patient, "texts": case.texts} for case in cases]
+    connection.execute(insert(review_cases), rows)
+
+
+def load(connection: Connection, name: str | int) -> Review:
+    review = connection.execute(
+        select(reviews).where(reviews.c["id" if isinstance(name, int) else "name"] == name)
+    ).first()
+    if review is None:
+        raise UsageError(f"there is no review {name!r}")
+    rows = connection.execute(select(review_cases).where(review_cases.c.review_id == review.id).order_by("id"))
+    cases = [
+        Case(row.name, row.patient, {region: row.texts[region] for region in HEADINGS if region in row.texts}, row.id)
+        for row in rows
+    ]
+    return Review(review.id, review.name, review.systems, review.secret, cases)
+
+
+def listed(connection: Connection) -> list[Row[Any]]:
+    cases = select(func.count()).where(review_cases.c.review_id == reviews.c.id).scalar_subquery()
+    return list(
+        connection.execute(
+            select(reviews.c.id, reviews.c.name, reviews.c.created_at, cases.label("cases")).order_by("id")
+        )
+    )
+
+
+def rate(connection: Connection, case: Case, rater: str, severities: Severities, *, is_model: bool = False) -> None:
+    for (region, system), severity in severities.items():
+        row = {"case_id": case.id, "rater": rater, "is_model": is_model, "region": region, "system": system}
+        rated = insert(ratings).values(**row, severity=severity)
+        connection.execute(rated.on_conflict_do_update(constraint="ratings_pkey", set_={"severity": severity}))
+
+
+def ratings_of(
+    connection: Connection, review_id: int
+) -> dict[tuple[str, bool], dict[int, dict[tuple[Region, int], int]]]:
+    """By rater and whether that is a model, and then by the case's ID."""
+    found: dict[tuple[str, bool], dict[int, dict[tuple[Region, int], int]]] = {}
+    its = select(ratings).join(review_cases).where(review_cases.c.review_id == review_id)
+    for row in connection.execute(its.order_by(ratings.c.is_model, ratings.c.rater, ratings.c.case_id)):
+        by_case = found.setdefault((row.rater, row.is_model), {})
+        by_case.setdefault(row.case_id, {})[Region(row.region), row.system] = row.severity
+    return found

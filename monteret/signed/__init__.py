@@ -1,0 +1,1 @@
+"""Signed reports: taking them in, and learning from them."""

@@ -1,0 +1,155 @@
+"""Signed reports from the network: ORUs over MLLP, and verified SRs by C-STORE."""
+
+import logging
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import monotonic
+
+from sqlalchemy import Connection, Engine
+from sqlalchemy.exc import SQLAlchemyError
+
+from hl7_out.ack import build_ack
+from hl7_out.mllp import FrameReader, frame
+from monteret.report_files.hl7_messages import read_message
+from monteret.report_files.oru_reports import CORRECTED, WITHDRAWN, Order, orders_in
+from monteret.report_files.parts import join_all
+from monteret.report_files.reports import NotReportsError
+from monteret.report_files.sr_reports import as_report, is_ours, opened_sr
+from monteret.signed.settings import SignedSettings
+from pipeline.dicom_text import TextReader
+from pipeline.errors import UnavailableError
+from pipeline.identity import StudyIdentity
+from pipeline.reading.raw_reports import MAX_REPORT_CHARACTERS, RawReport
+from scp_node import signed
+from scp_node.listening import serving
+from scp_node.signed import SignedReport
+
+log = logging.getLogger(__name__)
+
+MAX_MESSAGE_BYTES = 32 << 20
+"""Room for an embedded PDF."""
+IDLE_TIMEOUT_S = 3600
+_LONGEST_ID = 256
+_NUMBER_FIELDS = (18, 3, 2, 20)
+_CT = re.compile(r"(?<![A-Z])(?:HR|LD)?CT(?![A-Z])|COMPUTED TOMOGRAPHY", re.IGNORECASE)
+_CHEST = re.compile(r"CHEST|THORAX|LUNG", re.IGNORECASE)
+_SOMETHING_ELSE = re.compile(r"ABD|PELV|HEAD|NECK|SPINE|PET|BIOPSY|GUID|DRAIN", re.IGNORECASE)
+
+
+@contextmanager
+def listening(settings: SignedSettings, engine: Engine) -> Iterator[None]:
+    def serve(connection: socket.socket, address: str) -> None:
+        if not settings.allows(address):
+            log.warning("Rejected HL7 from %s: not in signed.allowed_addresses", address)
+            return
+        reader = FrameReader(connection, MAX_MESSAGE_BYTES)
+        while True:
+            message = reader.read(monotonic() + IDLE_TIMEOUT_S)
+            code, cause = take_oru(engine, message, address)
+            if cause:
+                log.warning("Answered HL7 from %s with %s: %s", address, code, cause)
+            connection.sendall(frame(build_ack(message, code, cause)))
+
+    with serving(settings.host, settings.port, settings.tls_context(), serve, "signed"):
+        yield
+
+
+def take_oru(engine: Engine, data: bytes, address: str) -> tuple[str, str]:
+    """MSA-1 and MSA-3. What is no signed report is acknowledged and dropped, so that it does not stop the feed."""
+    message = read_message(data)
+    if not message.segments:
+        return "AE", "it is not HL7 in the character set that it names"
+    if message.segments[0].value(9).upper() != "ORU":
+        return "AR", "only an ORU is taken"
+    orders = [order for order in orders_in(message) if _is_a_radiologists_word(order)]
+    reports = [_from_order(order) for order in orders]
+    if not all(report.study_uid or (report.numbers and report.patient_ids) for report in reports):
+        return "AE", "it has neither a Study UID nor a patient ID with an accession number"
+    try:
+        with engine.begin() as connection:
+            for order, report in zip(orders, reports, strict=True):
+                signed.store(connection, report, f"HL7@{address}", is_withdrawn=order.status in WITHDRAWN)
+    except (SQLAlchemyError, UnavailableError):
+        return "AR", "the database is out of reach"
+    return "AA", ""
+
+
+def take_sr(connection: Connection, file: Path, sender: str) -> None:
+    if file.stat().st_size > MAX_MESSAGE_BYTES:
+        return
+    try:
+        with opened_sr(file) as document:
+            header, identity = TextReader(document), StudyIdentity.from_dataset(document)
+            if header.text("VerificationFlag") != "VERIFIED" or is_ours(document):
+                return
+            verified_at = header.item("VerifyingObserverSequence").text("VerificationDateTime")
+            report = _signed(
+                as_report(document),
+                text=as_report(document, join_all).text,
+                source="SR",
+                study_uid=identity.study_uid,
+                patient_ids=[identity.patient_id],
+                numbers=[identity.accession_number],
+                procedure=identity.study_description,
+                is_correction="PredecessorDocumentsSequence" in document,
+                signed_at=re.split(r"\D", verified_at)[0].ljust(14, "0"),
+            )
+    except NotReportsError:
+        return
+    if report.text:
+        signed.store(connection, report, sender)
+
+
+def _is_a_radiologists_word(order: Order) -> bool:
+    return order.states_a_status and order.status in ("F", CORRECTED, *WITHDRAWN) and not order.is_ours
+
+
+def _from_order(order: Order) -> SignedReport:
+    return _signed(
+        order.as_report(),
+        text=join_all(order.parts),
+        source="ORU",
+        study_uid=order.study_uid,
+        patient_ids=order.patient_ids,
+        numbers=[*map(order.request.value, _NUMBER_FIELDS)],
+        procedure=" ".join(order.request.repeats(4)[0]),
+        is_correction=order.status != "F",
+        signed_at=order.time,
+    )
+
+
+def _signed(
+    report: RawReport,
+    *,
+    text: str,
+    source: str,
+    study_uid: str,
+    patient_ids: list[str],
+    numbers: list[str],
+    procedure: str,
+    is_correction: bool,
+    signed_at: str,
+) -> SignedReport:
+    def usable(values: list[str] | tuple[str, ...]) -> list[str]:
+        return list(dict.fromkeys(_storable(each) for each in values if 0 < len(each) <= _LONGEST_ID))
+
+    return SignedReport(
+        source=source,
+        study_uid="".join(usable([study_uid])),
+        patient_ids=usable(patient_ids),
+        numbers=usable(numbers),
+        is_chest_ct=bool(_CT.search(procedure) and _CHEST.search(procedure) and not _SOMETHING_ELSE.search(procedure)),
+        is_correction=is_correction,
+        signed_at=signed_at,
+        text=_storable(text),
+        findings=_storable(report.text),
+        names=usable(report.names),
+        identifiers=usable(report.identifiers),
+    )
+
+
+def _storable(text: str) -> str:
+    return text[:MAX_REPORT_CHARACTERS].replace("\0", " ").encode(errors="replace").decode().strip()

@@ -1,0 +1,41 @@
+"""The `[signed]` and `[learning]` tables of the settings file."""
+
+from ipaddress import ip_address, ip_network
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from hl7_out.tls import TlsServer
+from scp_node.settings import is_loopback
+
+
+class SignedSettings(TlsServer):
+    """Where the RIS sends its final and corrected ORUs, over MLLP."""
+
+    listen: bool = Field(False, description="Whether the receiver listens for them.")
+    host: str = Field("127.0.0.1", min_length=1, description="Any address but loopback needs allowed_addresses.")
+    port: int = Field(2576, ge=1, le=65535, description="The TCP port.")
+    allowed_addresses: tuple[Annotated[str, AfterValidator(lambda each: str(ip_network(each, strict=False)))], ...] = (
+        Field((), description='Who may connect: "10.0.0.8" or "10.0.0.0/24". Empty lets any local sender in.')
+    )
+
+    @model_validator(mode="after")
+    def _open_only_to_named_senders(self) -> Self:
+        if not self.allowed_addresses and not is_loopback(self.host):
+            raise ValueError(f"host {self.host} is open to the network, so allowed_addresses must name the senders")
+        return self
+
+    def allows(self, address: str) -> bool:
+        networks = self.allowed_addresses
+        return not networks or any(ip_address(address) in ip_network(each) for each in networks)
+
+
+class LearningSettings(BaseModel):
+    """What is done with signed reports, beyond comparing them with the drafts."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    every_hours: float = Field(
+        0, ge=0, le=8760, description="How often new ones enter the knowledge base. 0: only by `monteret kb learn`."
+    )
+    keep_scans: bool = Field(False, description="Keep signed studies past their retention, for `monteret export`.")

@@ -1,0 +1,54 @@
+"""An analysis's outlines as bytes, so that its images can be shown later without analysing them again."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from typing import Any, Self
+
+import numpy as np
+
+from pipeline.analysis import Analysis
+from pipeline.outline import Outline
+from pipeline.terms import Region
+from pipeline.volume import Grid
+
+_FINDING = "finding"
+
+
+@dataclass(frozen=True)
+class Overlays:
+    sop_uids: Sequence[str]
+    """The instances analysed."""
+    regions: Mapping[Region, Outline]
+    findings: Sequence[Outline]
+
+    @classmethod
+    def of(cls, analysis: Analysis, sop_uids: Sequence[str]) -> Self:
+        anatomy = analysis.anatomy
+        regions = (
+            {region: Outline.of(mask, anatomy.grid) for region, mask in anatomy.regions.items()} if anatomy else {}
+        )
+        return cls(sop_uids, regions, [each for each in analysis.outlines if each])
+
+    def packed(self) -> bytes:
+        """NumPy's zip of plain arrays."""
+        named = {region.value: each for region, each in self.regions.items()}
+        named |= {f"{_FINDING}{number}": each for number, each in enumerate(self.findings)}
+        arrays: dict[str, Any] = {"sop_uids": np.array([each.encode() for each in self.sop_uids])}
+        for name, outline in named.items():
+            arrays[f"{name}.bits"] = np.packbits(outline.mask)
+            arrays[f"{name}.shape"], arrays[f"{name}.affine"] = outline.grid.shape, outline.grid.affine_lps
+        np.savez_compressed(file := BytesIO(), **arrays)
+        return file.getvalue()
+
+    @classmethod
+    def unpacked(cls, packed: bytes) -> Self:
+        outlines = {}
+        with np.load(BytesIO(packed)) as arrays:
+            for name in (key.removesuffix(".bits") for key in arrays if key.endswith(".bits")):
+                grid = Grid(tuple(arrays[f"{name}.shape"].tolist()), arrays[f"{name}.affine"])
+                mask = np.unpackbits(arrays[f"{name}.bits"], count=int(np.prod(grid.shape)))
+                outlines[name] = Outline(mask.reshape(grid.shape).view(bool), grid)
+            sop_uids = [each.decode() for each in arrays["sop_uids"]]
+        regions = {region: outlines[region] for region in Region if region in outlines}
+        return cls(sop_uids, regions, [each for name, each in outlines.items() if name.startswith(_FINDING)])

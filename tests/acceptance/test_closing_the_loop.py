@@ -1,0 +1,292 @@
+"""One site, from a real scan to its signed report and the next draft, and the console over it in Chromium.
+
+With SCREENSHOTS set to a folder, each page is saved there.
+"""
+
+import csv
+import io
+import os
+import re
+import ssl
+import subprocess
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from playwright.sync_api import expect, sync_playwright
+from pydicom import dcmread
+
+from hl7_out.reading import report_text
+from monteret.console.app import build_app
+from monteret.console.guard import OPEN
+from monteret.demo.peers import stand_in_ris
+from monteret.settings import Settings
+from tests.support.instances import part10
+from tests.support.needs import program
+from tests.support.node import COMMAND, Site
+from tests.support.peers import HOST, free_port, wait_for
+from tests.support.reviews import CLEAR, write_systems
+from tests.support.signing import send_oru, signed_oru
+from tests.support.small_studies import write_study
+from training.cohorts.opening import open_cohort
+
+PASSWORD = "a long enough password"
+HOSTILE = "=1+1<img src=x onerror=alert(1)>"
+SIGNED = (
+    "FINDINGS:~A 31 mm spiculated nodule is appreciated in the lingula, larger than on 3 March 2019.~"
+    "No pleural effusion is appreciated.~No cardiomegaly is appreciated.~"
+    "IMPRESSION:~Suspicious nodule. Odile Quill was told. <b>Biopsy</b> is advised."
+)
+expect.set_options(timeout=120_000)
+
+
+@pytest.fixture(scope="module")
+def loop(tmp_path_factory, database_server, ct):
+    """Study 1 is real, and signed. Study 2 is another patient's, drafted once the node had learned from that."""
+    with ExitStack() as stack:
+        site = Site(tmp_path_factory.mktemp("site"), stack.enter_context(database_server.scratch("migrated")))
+        stack.callback(site.kill)
+        ris, port, authority = stack.enter_context(stand_in_ris(site.folder / "ris")), free_port(), trustme.CA()
+        authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(site.folder / "console.pem")
+        site.configure(
+            ris=[{"name": "ris", "host": HOST, "port": ris.port}],
+            signed={"listen": True, "port": port},
+            learning={"every_hours": 24, "keep_scans": True},
+            console={"tls_certificate": "console.pem"},
+        )
+        site.serve()
+        site.push("--propose-jls-lossless", ct / "lidc-0001" / "dicom")
+        for name, role in (("ada", "admin"), ("vic", "viewer")):
+            subprocess.run([COMMAND, "users", "add", name, "--role", role], input=PASSWORD, text=True, cwd=site.folder)
+        site.wait_for_log("is delivered")
+        image = dcmread(next(each for each in (ct / "lidc-0001" / "dicom").rglob("*") if each.is_file()))
+        signed = signed_oru(SIGNED, patient=image.PatientID, accession="", uid=image.StudyInstanceUID)
+        assert send_oru(port, signed).code == "AA"
+        site.wait_for_log("Build 1 is done")
+        site.push(*write_study(2, site.folder / "next"))
+        site.wait_for_log("is delivered", count=2)
+        drafts = [report_text(each.read_bytes()) for each in sorted(ris.folder.glob("*.hl7"), key=os.path.getmtime)]
+        url = f"https://{HOST}:{site.tables['console']['port']}"
+        yield SimpleNamespace(site=site, drafts=drafts, url=url, patient=image.PatientID, authority=authority)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"))
+
+
+@pytest.fixture
+def page(browser, loop):
+    """A test fails if its page asks another host for anything, breaks its own policy, or has a script fail."""
+    faults = []
+    with browser.new_context(
+        base_url=loop.url, ignore_https_errors=True, viewport={"width": 1280, "height": 900}
+    ) as context:
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on("request", lambda request: request.url.startswith(loop.url) or faults.append(request.url))
+        page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+        page.on("dialog", lambda dialog: (dialog.type == "confirm" or faults.append(dialog), dialog.accept()))
+        yield page
+    assert faults == []
+
+
+def log_in(page, name="ada", password=PASSWORD):
+    page.goto("/login")
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Log in").click()
+    page.wait_for_load_state()
+
+
+def shoot(page, name):
+    if folder := os.environ.get("SCREENSHOTS"):
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+
+
+def routes():
+    app = build_app(Settings(), SimpleNamespace(engine=None))
+    found = [(method.upper(), path) for path, methods in app.openapi()["paths"].items() for method in methods]
+    return [(method, re.sub(r"{\w+}", "1", path)) for method, path in found]
+
+
+def test_the_next_draft_has_the_house_style_and_nothing_of_the_first_patient(loop):
+    first, second = loop.drafts
+    assert ("appreciated" in first, second.count("appreciated") >= 3) == (False, True)
+    for detail in ("31 mm", "spiculated", "lingula", "March", "larger than on", "Quill", loop.patient):
+        assert detail not in second
+    agreed = {each["condition"]: (each["both"], each["neither"]) for each in loop.site.ask("agreement")}
+    assert (agreed["lung_nodule"], agreed["pleural_effusion"]) == ((1, 0), (0, 1))
+    assert not [word for word in ("Quill", loop.patient, "lingula") if word in loop.site.log.read_text()]
+
+
+def test_the_signed_study_is_exported_as_a_cohort(loop, reader):
+    assert loop.site.run("export", "cohort", MONTERET_LEARNING__KEEP_SCANS="false").returncode == 2
+    assert loop.site.run("export", "cohort").returncode == 0
+    [case] = open_cohort(str(loop.site.folder / "cohort"), "train", reader).cases
+    assert (case.patient_id, "31 mm" in case.report["lung"], "March" in case.report["lung"]) == (
+        loop.patient,
+        True,
+        False,
+    )
+    assert len(case.images.read(masks=False)[0].volume.hu) == loop.site.ask("studies", "show", 1)["instances"]
+
+
+def test_only_health_metrics_and_login_answer_without_a_login(loop, page):
+    assert len(routes()) > 20
+    for method, path in [*routes(), ("GET", "/docs"), ("GET", "/openapi.json"), ("GET", "/health/../studies")]:
+        answer = page.request.fetch(path, method=method, max_redirects=0)
+        if path in OPEN:
+            assert answer.status == (200 if method == "GET" else 403), path
+        else:
+            assert (answer.status, answer.headers["location"], answer.body()) == (303, "/login", b""), path
+    loop.authority.configure_trust(trusting := ssl.create_default_context())
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=trusting))
+    with opener.open(f"{loop.url}/health") as answer:
+        assert answer.status == 200
+
+
+def test_a_login_needs_its_password_and_ends_with_logging_out(page):
+    log_in(page, password="a wrong password")
+    expect(page.get_by_role("alert")).to_contain_text("Wrong name or password")
+    shoot(page, "login")
+    [before] = page.context.cookies()
+    log_in(page)
+    expect(page.get_by_role("heading", name="drafts that were sent")).to_be_visible()
+    expect(page.get_by_role("img", name="Agreement by condition")).to_contain_text("lung nodule")
+    shoot(page, "overview")
+    [cookie] = page.context.cookies()
+    assert (cookie["httpOnly"], cookie["secure"], cookie["sameSite"]) == (True, True, "Strict")
+    assert cookie["value"] != before["value"]
+    page.get_by_role("button", name="Log out").click()
+    page.wait_for_url("**/login")
+    page.context.add_cookies([cookie])
+    page.goto("/studies")
+    assert page.url.endswith("/login")
+
+
+def test_every_form_needs_our_token_and_a_viewer_may_only_rate(page):
+    log_in(page, "vic")
+    token = page.locator("[name=token]").first.input_value()
+    for path in (path for method, path in routes() if method == "POST"):
+        answer = page.request.post(path, form={"token": "forged"}, max_redirects=0)
+        assert (answer.status, "not ours" in answer.text()) == (403, True), path
+        if not path.startswith(("/log", "/reviews")):
+            answer = page.request.post(path, form={"token": token}, max_redirects=0)
+            assert (answer.status, "Only an admin" in answer.text()) == (403, True), path
+    assert [page.goto(f"/reviews/1/{each}").status for each in ("ratings.csv", "results")] == [403, 403]
+    shoot(page, "trouble")
+
+
+def test_a_study_shows_its_slices_its_refinement_and_its_signed_report(loop, page):
+    log_in(page, "vic")
+    page.goto("/studies")
+    page.get_by_label("Search").fill(loop.patient.lower())
+    page.get_by_role("button", name="Search").click()
+    page.get_by_role("link", name=re.compile(r"Study \d")).click()
+    study = loop.site.ask("studies", "show", 1)
+    findings = study["drafts"][0]["report"]["findings"]
+    where, screen = page.locator("#where"), page.locator("#screen")
+
+    def after(action):
+        before = page.locator("#slice").screenshot()
+        action()
+        wait_for(lambda: page.locator("#slice").screenshot() != before, "another picture")
+
+    expect(where).to_have_text(f"Image {findings[0]['image_number']}")
+    shoot(page, "study")
+    after(page.get_by_label("Findings").uncheck)
+    after(page.get_by_label("Regions").check)
+    after(page.get_by_label("Soft tissue").check)
+    screen.hover()
+    page.mouse.wheel(0, 100)
+    expect(where).to_have_text(f"Image {findings[0]['image_number'] + 1}")
+    page.locator("#findings button").last.click()
+    expect(where).to_have_text(f"Image {findings[-1]['image_number']}")
+    expect(page.locator("#signed")).to_contain_text("<b>Biopsy</b> is advised")
+    expect(page.locator("#signed")).to_contain_text("In bothlung nodule")
+    expect(page.get_by_role("button", name="Reprocess")).to_have_count(0)
+    assert ("viewed", "vic") in {(each["action"], each["actor"].split()[0]) for each in study["history"]}
+
+    page.goto("/studies/2")
+    expect(page.locator("#refinement ins").first).to_be_visible()
+    page.get_by_text("Votes: lung nodule 1").click()
+    expect(page.locator("#refinement table").first).to_contain_text("spiculated")
+    expect(where).to_contain_text("Image")
+    shoot(page, "refinement")
+
+
+def test_what_a_sender_wrote_stays_text_and_a_held_study_is_released(loop, page):
+    for number, patient in enumerate((HOSTILE, "other")):
+        (loop.site.folder / f"{number}.dcm").write_bytes(part10(PatientID=patient, AccessionNumber="@SUM(1)"))
+    loop.site.push(*loop.site.folder.glob("?.dcm"))
+    loop.site.wait_for_log("is held", count=2)
+    log_in(page)
+    page.goto("/studies")
+    shoot(page, "studies")
+    rows = list(csv.DictReader(io.StringIO(page.request.get("/studies.csv?state=held").body().decode("utf-8-sig"))))
+    assert {(row["patient_id"], row["accession"]) for row in rows} == {
+        (f"'{HOSTILE}", "'@SUM(1)"),
+        ("other", "'@SUM(1)"),
+    }
+    page.get_by_role("row", name=HOSTILE).get_by_role("link").click()
+    expect(page.locator("dl")).to_contain_text(HOSTILE)
+    shoot(page, "held")
+    page.get_by_role("button", name="Release").click()
+    expect(page.get_by_role("button", name="Release")).to_have_count(0)
+
+
+def test_an_admin_replays_a_dead_message(loop, page, database_server):
+    with database_server.open(loop.site.tables["database"]["url"]) as database, database.engine.begin() as connection:
+        connection.exec_driver_sql("UPDATE deliveries SET state = 'dead', reason = 'the RIS refused it' WHERE id = 2")
+    log_in(page)
+    page.goto("/studies/2")
+    page.get_by_role("button", name="Replay").click()
+    loop.site.wait_for_log("Message 2 to ris:ris is delivered", count=2)
+    page.reload()
+    expect(page.locator("#deliveries .state")).to_have_text("delivered")
+
+
+def test_an_admin_rebuilds_the_knowledge_base_and_rolls_it_back(loop, page):
+    def upload(name, content):
+        page.set_input_files("[name=files]", {"name": name, "mimeType": "text/csv", "buffer": content})
+        page.get_by_role("button", name="Rebuild").click()
+        expect(page.get_by_role("progressbar")).to_be_visible()
+        shoot(page, "building")
+
+    log_in(page)
+    page.goto("/knowledge")
+    serving = page.locator("#versions tr", has_text="serving")
+    upload("wrong.csv", b"a,b\n1,2\n")
+    expect(page.locator("#builds tr").first).to_contain_text(re.compile(r"failed\s*wrong\.csv"))
+    upload("../ours.csv", b"report\nThe lungs are clear.\nThere is mild emphysema.\nNothing.\n")
+    expect(serving).to_contain_text("2 reports")
+    expect(page.locator("#builds tr").first).to_contain_text("ours.csv, line 4")
+    shoot(page, "knowledge")
+    page.locator("#versions tr", has_text="1 report").get_by_role("button").click()
+    expect(serving).to_contain_text("1 report")
+    assert [*(loop.site.data_dir / "uploads").iterdir()] == []
+
+
+def test_a_rating_made_blind_is_credited_to_the_right_system(loop, page):
+    systems = [word for file in write_systems(loop.site.folder) for word in ("--system", f"{file.stem}-system={file}")]
+    assert loop.site.run("review", "create", "Trial", *systems, "--cases", 3).returncode == 0
+    log_in(page)
+    page.goto("/reviews")
+    shoot(page, "reviews")
+    page.get_by_role("link", name="Rate").click()
+    for place in (1, 2, 3):
+        expect(page.get_by_role("heading")).to_contain_text(f"case {place} of 3")
+        assert "-system" not in page.content()
+        for cell in page.locator("td:has(fieldset)").all():
+            cell.get_by_label("3" if CLEAR in cell.inner_text() else "0").check()
+        shoot(page, "rating")
+        page.get_by_role("button", name="Save").click()
+    page.get_by_role("link", name="Results").click()
+    expect(page.locator("main")).to_contain_text("faithful-system less blind-system: -1.50")
+    shoot(page, "results")
+    assert [mean["value"] for mean in loop.site.ask("review", "results", "Trial")["severity"][0]["means"]] == [0, 1.5]

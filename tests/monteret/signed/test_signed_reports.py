@@ -1,0 +1,210 @@
+"""Pairing, what a signature stops, agreement and learning."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pydicom.uid import BasicTextSRStorage
+from sqlalchemy import select, text
+
+from monteret.signed.learning import NEAR_COPY, learn, never_learn
+from monteret.signed.receiving import listening, take_oru, take_sr
+from monteret.signed.settings import SignedSettings
+from pipeline.bundle import load_bundle
+from pipeline.errors import MonteretError
+from pipeline.report import ConditionReport
+from pipeline.terms import Condition
+from retrieval_db.knowledge import KnowledgeBase
+from scp_node.actions.messages import replay
+from scp_node.actions.studies import purge, reprocess, retract
+from scp_node.agreement import compare_new, share, summarise
+from scp_node.overview import signed_text
+from scp_node.retention import Retention
+from scp_node.schema import signed_reports
+from scp_node.settings import StorageSettings
+from tests.support.peers import free_port
+from tests.support.report_files import item
+from tests.support.scripted_node import REPORT, Node
+from tests.support.signing import send_oru, signed_oru
+
+NODULE, FLUID = "A 9 mm nodule sits in the right lung.", "A small left pleural effusion has gathered."
+DRAFT = "There is a nodule measuring 25 mm in the left mid zone. Heart size is normal by cardiothoracic ratio."
+
+
+@pytest.fixture(scope="module")
+def starter():
+    return load_bundle("starter")
+
+
+def sign(node, report=NODULE, **fields):
+    assert take_oru(node.engine, signed_oru(report, **fields), "127.0.0.1") == ("AA", "")
+
+
+def known(node):
+    active = "SELECT text FROM kb_entries WHERE version_id = (SELECT id FROM kb_versions WHERE active)"
+    return sorted(row.text for row in node.execute(text(active)))
+
+
+@pytest.mark.parametrize("comes_first", [False, True])
+@pytest.mark.parametrize(
+    ("fields", "is_paired"),
+    [
+        ({}, True),
+        ({"patient": "900^^^STATE^SS~12345^^^EAST^MR"}, True),
+        ({"uid": "2.25.1", "accession": "", "patient": ""}, True),
+        ({"patient": "other"}, False),
+        ({"accession": "ACC002"}, False),
+        ({"uid": "2.25.1", "patient": "other"}, False),
+        ({"status": "P"}, False),
+        ({"status": ""}, False),
+        ({"status": "X"}, False),
+        ({"report": "UNREVIEWED AI DRAFT by MonteRET, bundle starter 1.~A nodule."}, False),
+    ],
+)
+def test_only_this_studys_signed_report_stops_its_draft(intake, comes_first, fields, is_paired):
+    node = Node(intake)
+    steps = [lambda: (node.receive(), node.draft()), lambda: sign(node, **fields)]
+    for step in steps[:: -1 if comes_first else 1]:
+        step()
+    node.deliver_due()
+    assert (node.study.is_signed, node.states) == (is_paired, ["cancelled" if is_paired else "delivered"])
+
+
+def test_nothing_goes_out_for_a_signed_study_by_any_road(node):
+    node.draft()
+    node.deliver_due()
+    sign(node)
+    with pytest.raises(MonteretError, match="signed"):
+        node.act(replay, 1, ["ris:test"], "admin")
+    node.receive(SOPInstanceUID="2.25.4")
+    node.draft()
+    node.act(reprocess, 1, "admin")
+    node.draft()
+    node.act(retract, 1, node.outbox.destinations, "admin")
+    node.deliver_due()
+    assert (len(node.recipient.sent), sorted(node.states)) == (1, ["cancelled", "cancelled", "delivered", "parked"])
+
+
+def test_a_correction_replaces_the_text_whatever_is_resent_and_a_withdrawal_empties_it(node):
+    sign(node)
+    sign(node, FLUID, status="C", time="20260107")
+    sign(node)
+    sign(node, "An earlier correction.", status="C", time="20260106")
+    sign(node, "The liver is normal.", accession="ABD", uid="2.25.1", time="20260108")
+    assert node.act(signed_text, 1) == FLUID
+    sign(node, status="X", time="20260109")
+    assert (node.act(signed_text, 1), node.study.is_signed) == ("", True)
+
+
+@pytest.mark.parametrize(
+    ("flag", "words", "is_signed"),
+    [("VERIFIED", NODULE, True), ("UNVERIFIED", NODULE, False), ("VERIFIED", "AI DRAFT by MonteRET", False)],
+)
+def test_a_verified_sr_counts_unless_it_is_ours(node, flag, words, is_signed):
+    node.intake = replace(node.intake, on_report=take_sr)
+    content = [item("Findings", words), item("Impression", "Follow up.")]
+    node.receive(
+        SOPClassUID=BasicTextSRStorage, SOPInstanceUID="2.25.9", VerificationFlag=flag, ContentSequence=content
+    )
+    assert node.study.is_signed == is_signed
+    assert not is_signed or all(each in node.act(signed_text, 1) for each in (NODULE, "Follow up."))
+
+
+def test_the_listener_answers_allowed_addresses_and_only_after_the_commit(node):
+    port = free_port()
+    with listening(SignedSettings(port=port, allowed_addresses=["127.0.0.1"]), node.engine):
+        with pytest.raises(OSError, match=r"closed|reset"):
+            send_oru(port, signed_oru(NODULE), source="127.0.0.2")
+        unpairable, other_type = signed_oru(NODULE, accession=""), signed_oru(NODULE).replace(b"ORU", b"ADT")
+        assert [send_oru(port, each).code for each in (b"hello", unpairable, other_type)] == ["AE", "AE", "AR"]
+        node.execute(text("ALTER TABLE audit_trail ADD CONSTRAINT fails CHECK (action <> 'signed')"))
+        assert (send_oru(port, signed_oru(NODULE)).code, node.study.is_signed) == ("AR", False)
+        node.execute(text("ALTER TABLE audit_trail DROP CONSTRAINT fails"))
+        ack = send_oru(port, signed_oru(NODULE))
+    assert (ack.code, ack.control_id, node.study.is_signed) == ("AA", "C20260105", True)
+
+
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.integers(0, 200), st.integers(0, 9), st.binary(max_size=4) | st.sampled_from([b"\\X00\\", b"\r", b"|", b"^"]))
+def test_no_damage_to_a_message_goes_unanswered(node, place, length, noise):
+    message = signed_oru(NODULE)
+    code, cause = take_oru(node.engine, message[:place] + noise + message[place + length :], "127.0.0.1")
+    assert (code in ("AA", "AE", "AR"), "database" in cause) == (True, False)
+
+
+def test_agreement_is_kept_apart_for_shadow_mode_and_follows_a_correction(intake, reader):
+    node = Node(intake)
+    states = {"lung_nodule": "present", "pleural_effusion": "uncertain", "emphysema": "not_assessed"}
+    node.report = REPORT.model_copy(
+        update={"conditions": {Condition(k): ConditionReport(state=v) for k, v in states.items()}}
+    )
+    for node.shadow, accession in ((True, "A"), (False, "B")):
+        node.receive(StudyInstanceUID=f"2.25.{ord(accession)}", AccessionNumber=accession)
+        node.draft()
+        node.deliver_due()
+        sign(node, f"{NODULE} Emphysema is severe.", accession=accession)
+    compare_new(node.engine, reader.conditions)
+    sign(node, FLUID, accession="B", status="C")
+    compare_new(node.engine, reader.conditions)
+    node.act(purge, 1, intake.spool, "admin")
+    found = node.act(summarise, 4, by_week=True, by_condition=True)
+    assert [(e.was_sent, e.condition, e.both, e.draft_only, e.signed_only, e.neither) for e in found] == [
+        (False, "lung_nodule", 1, 0, 0, 0),
+        (False, "pleural_effusion", 0, 0, 0, 1),
+        (True, "lung_nodule", 0, 1, 0, 0),
+        (True, "pleural_effusion", 0, 0, 1, 0),
+    ]
+    assert {(each.bundle, each.week.weekday()) for each in found} == {("test 1", 0)}
+    assert len(node.execute(select(signed_reports))) == 1
+
+
+def test_the_interval_is_wilsons():
+    from scipy.stats import binomtest
+
+    ours, theirs = share(7, 20), binomtest(7, 20).proportion_ci(method="wilson")
+    assert (ours.low, ours.high) == pytest.approx(theirs, abs=1e-6)
+
+
+def test_learning_scrubs_follows_corrections_and_respects_a_rollback_and_an_erasure(node, starter):
+    node.draft()
+    sign(node, f"{NODULE} Odile Quill has clear lung bases.")
+    sign(node, "The heart is enlarged.", patient="7", accession="7", procedure="1^CT CHEST")
+    sign(node, "The lung bases are scarred.", patient="8", accession="8", procedure="2^CT ABDOMEN")
+    assert (learn(node.engine, starter).learned, learn(node.engine, starter).version) == (2, None)
+    assert (len(known(node)), "Quill" in str(known(node))) == (2, False)
+
+    sign(node, FLUID, status="C")
+    learn(node.engine, starter)
+    knowledge = KnowledgeBase(node.engine)
+    assert (known(node), knowledge.active().reports, knowledge.status().entries) == (
+        [FLUID, "The heart is enlarged."],
+        2,
+        2,
+    )
+    assert len(node.execute(text(f"SELECT FROM kb_embeddings WHERE version_id = {knowledge.active().id}"))) == 2
+
+    knowledge.rollback(starter.embedder.space, to=1)
+    assert learn(node.engine, starter).version is None
+    node.act(never_learn, "7")
+    learn(node.engine, starter, again=True)
+    assert known(node) == [FLUID]
+
+
+def test_what_our_draft_wrote_is_not_learned(node, starter):
+    node.report = REPORT.model_copy(update={"text": DRAFT})
+    node.draft()
+    sign(node, " ".join(reversed(DRAFT.replace("25", "27").split(". "))).replace("ratio.", "ratio. ") + ".")
+    assert learn(node.engine, starter).left_out == {NEAR_COPY: 1}
+    sign(node, f"Heart size is normal by cardiothoracic ratio. {NODULE} {FLUID}", status="C")
+    learn(node.engine, starter)
+    assert known(node) == [NODULE, FLUID]
+
+
+@pytest.mark.parametrize("keeps", [False, True])
+def test_a_signed_studys_images_outlast_retention_only_if_the_site_says_so(node, keeps):
+    node.draft()
+    sign(node)
+    node.let_pass(days=31)
+    Retention(node.engine, node.intake.spool, StorageSettings(min_free_gb=0), keeps).sweep()
+    assert node.study.instances == keeps
