@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from secrets import token_hex
 from statistics import median
 from tempfile import TemporaryDirectory, mkdtemp
 from time import perf_counter, sleep
@@ -27,6 +28,7 @@ from benchmarks import receivers, records
 from benchmarks.loading import best_series, copy_series
 from benchmarks.report import CT
 from benchmarks.segmentation import heading, row
+from monteret.console import accounts
 from monteret.demo.peers import stand_in_ris
 from monteret.settings import load_settings
 from monteret.wiring import migrated_database
@@ -37,6 +39,12 @@ from tests.support.peers import HOST, wait_for
 Check = tuple[str, str, str, bool]
 """What, its bar, the result, and whether that meets it."""
 ON_RECORD = 100_000
+LISTS = {
+    "first page": "/studies",
+    "last page": "/studies?before=51",
+    "by state": "/studies?state=skipped",
+    "a search that reads every row": "/studies?search=a99999",
+}
 
 # Each is timed in a fresh interpreter, after its imports. Both end at the paper's 1 x 1 x 3 mm.
 TO_VOLUME = {
@@ -176,12 +184,16 @@ def on_record(bench: Bench) -> Iterator[Check]:
     empty, full = Site(bench.folder()), Site(bench.folder())
     with migrated_database(load_settings(full.folder / "monteret.toml")) as database:
         records.fill(database.engine, ON_RECORD)
+        with database.engine.begin() as connection:
+            accounts.add(connection, "timer", accounts.Role.VIEWER, password := token_hex(), "benchmark")
+            token = accounts.log_in(connection, "timer", password, HOST)
     rates, seconds = defaultdict(list), []
     with ExitStack() as stack:
         for site in (empty, full):
             # Nothing is analysed, so that one site's work cannot slow the other.
             site.configure(rules={"callers": ["NOBODY"]})
             stack.enter_context(receivers.serving(site))
+        listing = {name: median(_page_s(full, path, token) for _ in range(9)) for name, path in LISTS.items()}
         for _ in range(3 * bench.runs):
             start = perf_counter()
             assert sum(json.loads(full.run("status", "--json").stdout)["studies"].values()) >= ON_RECORD
@@ -191,7 +203,16 @@ def on_record(bench: Bench) -> Iterator[Check]:
                 rates[site].append(receivers.Receiver(site.port, "MONTERET").images_per_second(files))
     yield f"{ON_RECORD:,} studies on record: `status`", "1 s", f"{median(seconds):.2f} s", median(seconds) <= 1
     before, after = median(rates[empty]), median(rates[full])
+    result = "; ".join(f"{name} {1000 * each:.0f} ms" for name, each in listing.items())
+    yield "The same: the console's list", "200 ms", result, max(listing.values()) <= 0.2
     yield "The same: receive rate", "Within 10%", f"{after:.0f} images/s, against {before:.0f}", after >= 0.9 * before
+
+
+def _page_s(site: Site, path: str, token: str) -> float:
+    start = perf_counter()
+    status, page = site.get(path, Cookie=f"monteret-{site.tables['console']['port']}={token}")
+    assert (status, "Study " in page) == (200, True)
+    return perf_counter() - start
 
 
 def main() -> None:

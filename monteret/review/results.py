@@ -1,16 +1,19 @@
 """Mean severity with a paired test, and agreement between raters. A model's ratings are never pooled with people's."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
+from scipy.stats import permutation_test
 from sqlalchemy import Connection
 
 from monteret.review.store import SCALE, Review, Severities, ratings_of
 from training.scoring.bootstrap import Bootstrap, Difference, Estimate, Ratio
 from training.scoring.gwet import gwet
 
+SWAPS = 9999
 ALL_PEOPLE = "all people"
 ByCase = Mapping[int, Severities]
 
@@ -79,7 +82,19 @@ def _severity(name: str, is_model: bool, group: Sequence[ByCase], patients: Mapp
     first, second = map(Ratio.mean, np.array([np.mean(each, axis=0) for each in pairs.values()]).T)
     resampling = Bootstrap([patients[case_id] for case_id in pairs])
     means = [resampling.estimate(first), resampling.estimate(second)]
-    return Severity(name, is_model, len(pairs), means, resampling.difference(first, second))
+    by_patient: dict[str, float] = defaultdict(float)
+    for case_id, gap in zip(pairs, (first.numerator - second.numerator)[:, 0], strict=True):
+        by_patient[patients[case_id]] += gap
+    difference = replace(resampling.difference(first, second), p=_paired_p([*by_patient.values()]))
+    return Severity(name, is_model, len(pairs), means, difference)
+
+
+def _paired_p(differences: Sequence[float]) -> float | None:
+    """By swapping the systems within patients. A bootstrap's p would call three like cases significant."""
+    if len(differences) < 2:
+        return None
+    test = permutation_test([differences], np.sum, permutation_type="samples", n_resamples=SWAPS, random_state=0)
+    return float(test.pvalue)
 
 
 def _gwet(group: Sequence[ByCase], patients: Mapping[int, str]) -> Estimate:

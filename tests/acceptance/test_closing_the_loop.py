@@ -288,5 +288,6 @@ def test_a_rating_made_blind_is_credited_to_the_right_system(loop, page):
         page.get_by_role("button", name="Save").click()
     page.get_by_role("link", name="Results").click()
     expect(page.locator("main")).to_contain_text("faithful-system less blind-system: -1.50")
+    expect(page.locator("main")).to_contain_text("p = 0.250")
     shoot(page, "results")
     assert [mean["value"] for mean in loop.site.ask("review", "results", "Trial")["severity"][0]["means"]] == [0, 1.5]

@@ -60,10 +60,10 @@ class Site:
     def status(self):
         return self.ask("status")
 
-    def get(self, path):
+    def get(self, path, **headers):
         """The status and the text of a page of the console."""
         with closing(http.client.HTTPConnection(HOST, self.tables["console"]["port"], timeout=60)) as connection:
-            connection.request("GET", path)
+            connection.request("GET", path, headers=headers)
             response = connection.getresponse()
             return response.status, response.read().decode()
 
