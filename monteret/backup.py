@@ -1,6 +1,7 @@
 """A backup is a folder: the database's dump, the images that it names, and last of all a manifest."""
 
 import hashlib
+import logging
 import os
 import shutil
 from collections.abc import Iterable
@@ -23,6 +24,8 @@ from scp_node.overview import snapshot
 from scp_node.retention import BACKUP_LOCK
 from scp_node.schema import instances
 from scp_node.spool import is_intact
+
+log = logging.getLogger(__name__)
 
 MANIFEST, DUMP, SPOOL = "backup.json", "database.dump", "spool"
 
@@ -95,11 +98,16 @@ def _verified(folder: Path) -> list[str]:
 
 
 def _copy(names: Iterable[str], source: Path, target: Path) -> int:
-    count = 0
+    count = missing = 0
     for name in names:
         (target / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(source / name, target / name)
-        count += 1
+        if (source / name).exists():
+            shutil.copyfile(source / name, target / name)
+            count += 1
+        else:
+            missing += 1
+    if missing:  # One lost file must not stop every later backup.
+        log.warning("warning: %d instances are missing from %s, and were left out", missing, source)
     return count
 
 

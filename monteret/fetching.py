@@ -8,6 +8,8 @@ from contextlib import suppress
 from monteret.settings import Settings
 from monteret.wiring import drafting_bundle
 from pipeline.version import VERSION
+from retrieval_db.connection import open_database
+from retrieval_db.dumps import client_of
 from retrieval_db.private.binaries import find_binaries
 from retrieval_db.private.cluster import major_version
 
@@ -20,6 +22,9 @@ def fetch_all(settings: Settings) -> Iterator[str]:
     if not settings.database.url:
         cluster = settings.data_dir / "database" / "cluster"
         yield f"PostgreSQL with pgvector is in {find_binaries(major_version(cluster) if cluster.exists() else None)}."
+    else:
+        with open_database(settings.database, settings.data_dir) as database:
+            yield f"For backups there is {client_of(database, 'pg_dump')}."
     bundle = drafting_bundle(settings)
     yield f"Bundle {bundle.name} is here, with its segmenter and any language model."
     if settings.segmenter.command:

@@ -35,6 +35,8 @@ class Trained(Table):
     masks: MaskSource
     """Where the masks that it learnt from came from."""
     retrieves: bool = True
+    mirrored: bool = False
+    """The classifier was trained on mirror images too, and reads both."""
     thresholds: Mapping[Region, Mapping[Condition, Annotated[float, Field(gt=0, lt=1)]]]
     """The classifier assesses these conditions and no others."""
     files: Mapping[Name, str]

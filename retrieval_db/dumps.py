@@ -23,15 +23,19 @@ def load(database: Database, file: Path) -> None:
     _run(database, "pg_restore", "--single-transaction", "--exit-on-error", str(file.absolute()))
 
 
-def _run(database: Database, program: str, *arguments: str) -> None:
+def client_of(database: Database, program: str) -> Path:
     with database.engine.connect() as connection:
         major = int(connection.exec_driver_sql("SHOW server_version_num").scalar_one()) // 10000
+    return find_client(program, major)
+
+
+def _run(database: Database, program: str, *arguments: str) -> None:
     parts = {name: str(value) for name, value in conninfo_to_dict(database.conninfo).items()}
     # Every account can read a command line.
     secret = {"PGPASSWORD": parts.pop("password")} if "password" in parts else {}
     if "host" in parts:
         parts["host"] = parts["host"].replace("/proc/self/", f"/proc/{os.getpid()}/")
-    command = [str(find_client(program, major)), *_PORTABLE, "--no-password", f"--dbname={make_conninfo(**parts)}"]
+    command = [str(client_of(database, program)), *_PORTABLE, "--no-password", f"--dbname={make_conninfo(**parts)}"]
     done = subprocess.run([*command, *arguments], env=os.environ | secret, capture_output=True, text=True)
     if done.returncode:
         # The lines after the first quote the rows.

@@ -6,7 +6,7 @@ search sees the version before it or the version after it.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy import Connection, Engine, select
 
@@ -42,6 +42,11 @@ class KnowledgeBase:
             search = Search(self._engine, space, settings, patient_hash(without_patient, _key(connection)) or None)
             search.version(connection, starting=True)
         return search
+
+    def without_patient(self, retriever: Retriever, patient_id: str) -> Retriever:
+        assert isinstance(retriever, Search)
+        with snapshot(self._engine) as connection:
+            return replace(retriever, without_patient=patient_hash(patient_id, _key(connection)) or None)
 
     def status(self) -> Status:
         with snapshot(self._engine) as connection:

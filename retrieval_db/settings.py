@@ -38,7 +38,7 @@ class RetrievalSettings(BaseModel):
         "image_to_text or image_to_image (embedding only), or none.",
     )
     candidates: int = Field(
-        default=100,
+        default=40,
         ge=1,
         le=1_000_000,
         description="Texts with the nearest conditions that reach the re-ranker. All that tie with the last go too.",

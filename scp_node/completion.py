@@ -5,7 +5,7 @@ import logging
 from sqlalchemy import Connection, Engine, func, or_, select, update
 
 from scp_node import jobs, signed, versions
-from scp_node.schema import StudyState, studies
+from scp_node.schema import StudyState, drafts, studies
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +45,9 @@ def release_quiet_studies(engine: Engine, *, shadow: bool = False) -> None:
         for study in released:
             connection.execute(update(studies).where(studies.c.id == study.id).values(state=study.outcome))
             versions.release(connection, study.id, shadow=shadow)
+            if study.outcome == StudyState.SKIPPED:
+                its_drafts = select(drafts.c.id).where(drafts.c.study_id == study.id)
+                versions.cancel_pending(connection, its_drafts, "its study has since been skipped")
             signed.find_report(connection, study.id)
     for study in released:
         # A reason can quote a series description, so it is left to `monteret studies`.

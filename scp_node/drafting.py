@@ -2,7 +2,7 @@
 
 import faulthandler
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
@@ -32,6 +32,7 @@ from scp_node.versions import Released, Version
 log = logging.getLogger(__name__)
 
 CAME_BACK = "it came again after its images were purged; reprocess it for a new draft"
+MOVED = "its accession number has changed, and an earlier version may lie on the other order"
 BY_RULE = "its description is in rules.skip_series"
 _STDERR = 2
 
@@ -44,8 +45,9 @@ class _Claim:
     last: Released | None
 
     @property
-    def has_a_draft(self) -> bool:
-        return self.last is not None and self.last.version != NOTICE_VERSION
+    def came_back(self) -> bool:
+        last, purged_at = self.last, self.study.purged_at
+        return bool(purged_at and last and last.version != NOTICE_VERSION and last.released_at < purged_at)
 
     def image_header(self) -> Dataset | None:
         """Of any CT image that can be read."""
@@ -72,10 +74,19 @@ class Drafter:
     destinations: Sequence[Destination]
     settings: WorkerSettings
     rules: RuleSettings = field(default_factory=RuleSettings)
+    without_patient: Callable[[Pipeline, str], Pipeline] = lambda pipeline, _: pipeline
+    """So that a patient's own signed reports neither word the draft nor vote on it."""
 
     def draft(self, study_id: int) -> None:
         if claim := self._claim(study_id):
-            self._finish(claim, self._decide(claim))
+            try:
+                self._finish(claim, self._guarded(self._decide, claim))
+            except OperationalError:
+                # A broken connection is not the study's fault.
+                with self.engine.begin() as connection:
+                    this = update(studies).where(studies.c.id == study_id, studies.c.state == StudyState.DRAFTING)
+                    connection.execute(this.values(attempts=claim.study.attempts - 1))
+                raise
 
     def _claim(self, study_id: int) -> _Claim | None:
         """The attempt is counted before it is made, since a crash leaves no chance to."""
@@ -97,7 +108,7 @@ class Drafter:
         study = claim.study
         if claim.is_contested:
             return _Outcome(StudyState.HELD, conflicts.CONTESTED)
-        if study.purged_at and claim.has_a_draft:
+        if claim.came_back:
             return _Outcome(StudyState.DRAFTED, CAME_BACK)
         if (header := claim.image_header()) is None:
             return self._attempt(claim)
@@ -112,9 +123,12 @@ class Drafter:
     def _attempt(self, claim: _Claim) -> _Outcome:
         if claim.study.attempts > self.settings.attempts:
             return _Outcome(StudyState.FAILED, f"its analysis was cut off {self.settings.attempts} times")
+        with _exit_after(self.settings.timeout_seconds):
+            return self._guarded(self._analyse, claim)
+
+    def _guarded(self, step: Callable[[_Claim], _Outcome], claim: _Claim) -> _Outcome:
         try:
-            with _exit_after(self.settings.timeout_seconds):
-                return self._analyse(claim)
+            return step(claim)
         except (UnavailableError, OperationalError):
             raise
         except MonteretError as error:
@@ -127,7 +141,7 @@ class Drafter:
         files = sorted(file for file, instance in claim.instances.items() if instance.series_uid not in left_out)
         if left_out and not files:
             return _Outcome(StudyState.SKIPPED, "all its series are in rules.skip_series", [*left_out.values()])
-        analysis = self.pipeline.analyse_study(files)
+        analysis = self.without_patient(self.pipeline, claim.study.patient_id).analyse_study(files)
         report, last = analysis.report, claim.last
         passed_over = [*report.passed_over, *left_out.values()]
         if analysis.series is None:
@@ -135,7 +149,7 @@ class Drafter:
         # Building evidence can be what ran out of time or memory, so the last of several attempts does without it.
         draft = Draft.issue(analysis, with_evidence=claim.study.attempts < max(self.settings.attempts, 2))
         analysed = sorted(claim.instances[file].sop_uid for file in draft.files)
-        fingerprint = sha256("\n".join([*analysed, repr(draft.identity), report.text]).encode()).hexdigest()
+        fingerprint = _fingerprint(draft, analysed)
         if last and last.fingerprint == fingerprint:
             return _Outcome(StudyState.DRAFTED, passed_over=passed_over)
         number, replaced = (last.version + 1, last.reports) if last else (1, {})
@@ -145,7 +159,8 @@ class Drafter:
         version = Version(
             number, fingerprint, draft.report, draft.identity, messages, Overlays.of(analysis, analysed).packed()
         )
-        return _Outcome(StudyState.DRAFTED, passed_over=passed_over, version=version)
+        is_moved = last and last.accession != draft.identity.accession_number and last.accession and replaced
+        return _Outcome(StudyState.DRAFTED, MOVED if is_moved else None, passed_over, version)
 
     def _series_left_out(self, claim: _Claim) -> dict[str, SeriesNote]:
         if claim.study.ignores_rules or not self.rules.skip_series:
@@ -183,6 +198,16 @@ class Drafter:
             if claim.is_contested:
                 conflicts.warn_rivals(connection, study_id)
             conflicts.note_moved_images(connection, study_id)
+
+
+def _fingerprint(draft: Draft, sop_uids: Sequence[str]) -> str:
+    """Without the text: a rebuilt knowledge base must not turn the resend of an old study into a new draft."""
+    digest = sha256("\n".join([*sop_uids, draft.identity.model_dump_json()]).encode())
+    if scan := draft.analysis.scan:
+        digest.update(scan.volume.grid.affine_lps.round(2).tobytes())
+        for plane in scan.volume.hu:
+            digest.update(plane.tobytes())
+    return digest.hexdigest()
 
 
 @contextmanager

@@ -70,7 +70,7 @@ class Intake:
     settings: DicomSettings
     urgent_callers: Collection[str] = ()
     on_report: Callable[[Connection, Path, str], None] = lambda *_: None
-    """Gets each Structured Report of text and its sender, in the transaction that records it."""
+    """Gets each Structured Report of text and its sender, with no study locked, before it is acknowledged."""
 
     @property
     def max_bytes(self) -> int:
@@ -91,8 +91,9 @@ class Intake:
                     detail = f"series {instance.series_uid}"
                     audit.record(connection, str(sender), audit.Action.RECEIVED, study.id, detail)
                 self._record(connection, study, instance, name, sender, is_urgent=is_urgent)
-                if instance.sop_class_uid in TEXT_REPORT_CLASSES:
-                    self.on_report(connection, self.spool.root / name, str(sender))
+        if instance.sop_class_uid in TEXT_REPORT_CLASSES:
+            with self.engine.begin() as connection:
+                self.on_report(connection, self.spool.root / name, str(sender))
         sender.series.add((study.id, instance.series_uid))
 
     def part_with(self, sender: Sender) -> None:

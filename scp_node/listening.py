@@ -14,17 +14,19 @@ from scp_node.faults import log_fault
 
 log = logging.getLogger(__name__)
 
-FIRST_BYTE_TIMEOUT_S = 30
+HANDSHAKE_TIMEOUT_S = 30
 MAX_SILENT = 512
 Handler = Callable[[socket.socket, str], None]
 """Takes a connection and its peer's address."""
 
 
 @contextmanager
-def serving(host: str, port: int, tls: ssl.SSLContext | None, handler: Handler, table: str) -> Iterator[None]:
+def serving(
+    host: str, port: int, tls: ssl.SSLContext | None, handler: Handler, table: str, silence_s: float = 30
+) -> Iterator[None]:
     """Serve in background threads for the length of the block. What has been read by its end is still answered."""
     try:
-        server = _Server(host, port, tls, handler)
+        server = _Server(host, port, tls, handler, silence_s)
     except OSError as error:
         raise UnavailableError(
             f"cannot listen on {host}:{port}: {error.strerror}; check {table}.host and {table}.port"
@@ -42,9 +44,9 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = True
     request_queue_size = socket.SOMAXCONN
 
-    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, handler: Handler) -> None:
+    def __init__(self, host: str, port: int, tls: ssl.SSLContext | None, handler: Handler, silence_s: float) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        self._tls, self._handler = tls, handler
+        self._tls, self._handler, self._silence_s = tls, handler, silence_s
         self._lock = threading.Lock()
         self._open: set[socket.socket] = set()
         self._silent: dict[socket.socket, None] = {}
@@ -63,11 +65,12 @@ class _Server(socketserver.ThreadingTCPServer):
     def finish_request(self, request: Any, client_address: Any) -> None:
         address = str(client_address[0]).removeprefix("::ffff:")
         try:
-            request.settimeout(FIRST_BYTE_TIMEOUT_S)
+            request.settimeout(self._silence_s)
             request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if request.recv(1, socket.MSG_PEEK):
                 with self._lock:
                     self._silent.pop(request, None)
+                request.settimeout(HANDSHAKE_TIMEOUT_S)
                 self._serve(request, address)
         except ssl.SSLError as error:
             log.warning("TLS with %s failed: %s", address, error.reason)

@@ -3,16 +3,26 @@
 from collections.abc import Sequence
 
 from pydicom.uid import UID
-from pynetdicom.service_class import StorageServiceClass, VerificationServiceClass
+from pynetdicom.service_class import ServiceClass, StorageServiceClass, VerificationServiceClass
 from pynetdicom.sop_class import uid_to_service_class
 
 from pipeline.scan.syntaxes import DECODABLE, LOSSY_PLUGINS
 from scp_node.instance import CT_CLASSES
 
+# The second to fourth are the retired classes of printing.
+_STORAGE_ROOTS = (
+    "1.2.840.10008.5.1.4.1.1.",
+    "1.2.840.10008.5.1.1.27",
+    "1.2.840.10008.5.1.1.29",
+    "1.2.840.10008.5.1.1.30",
+)
+
 
 def is_served(sop_class: UID) -> bool:
     """Every kind of object, a vendor's own too, so that a whole study can be routed here."""
-    return sop_class.is_private or uid_to_service_class(sop_class) in (StorageServiceClass, VerificationServiceClass)
+    service = uid_to_service_class(sop_class)
+    is_retired_or_new = service is ServiceClass and sop_class.startswith(_STORAGE_ROOTS)
+    return sop_class.is_private or is_retired_or_new or service in (StorageServiceClass, VerificationServiceClass)
 
 
 def choose_syntax(sop_class: UID, proposed: Sequence[UID]) -> UID | None:

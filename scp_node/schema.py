@@ -116,8 +116,8 @@ signed_reports = Table(
     # Rises with each correction, and `learned_revision` follows it.
     Column("revision", Integer, nullable=False, server_default="1"),
     Column("learned_revision", Integer, nullable=False, server_default="0"),
-    # What the knowledge base was given, so that a correction can take it out again.
-    Column("learned", JSON, nullable=False, server_default="{}"),
+    # Every form of it that the knowledge base was given, so that a correction can take them out again.
+    Column("learned", JSON, nullable=False, server_default="[]"),
     Column("is_erased", Boolean, nullable=False, server_default=false()),
     created_at_column(),
     Index("signed_reports_by_uid", "study_uid"),
@@ -185,7 +185,7 @@ drafts = Table(
     Column("study_id", ForeignKey("studies.id", ondelete="CASCADE"), nullable=False),
     # From 1. The row of a notice that no draft is coming has `NOTICE_VERSION`.
     Column("version", Integer, nullable=False),
-    # Of the images analysed, their identity and the text, to tell a repeat from a new version.
+    # Of the images analysed and their identity, to tell a repeat from a new version.
     Column("fingerprint", Text, nullable=False),
     Column("report", JSON, nullable=False),
     created_at_column(),

@@ -1,6 +1,7 @@
 """Reports that a radiologist has signed. Once a study has one, no draft goes out for it."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -20,20 +21,24 @@ _IS_ITS_REPORT = or_(
         reports.c.study_uid == studies.c.study_uid,
         or_(func.cardinality(reports.c.patient_ids) == 0, studies.c.patient_id == any_(reports.c.patient_ids)),
     ),
-    and_(studies.c.accession == any_(reports.c.numbers), studies.c.patient_id == any_(reports.c.patient_ids)),
+    and_(
+        studies.c.accession != "",
+        studies.c.accession == any_(reports.c.numbers),
+        studies.c.patient_id == any_(reports.c.patient_ids),
+    ),
 )
 
 
 @dataclass(frozen=True, repr=False)
 class SignedReport:
-    """The columns of its table. None of the lists has an empty value."""
+    """The columns of its table."""
 
     source: str
     study_uid: str
     patient_ids: list[str]
     """The medical record number first."""
     numbers: list[str]
-    """Any may be the accession number."""
+    """Any may be the accession number. An ORU's keep their fields' places, so some are empty."""
     is_chest_ct: bool
     is_correction: bool
     signed_at: str
@@ -46,26 +51,27 @@ class SignedReport:
 def store(connection: Connection, report: SignedReport, actor: str, *, is_withdrawn: bool = False) -> None:
     """A withdrawn report loses its text. Its study stays signed, since the RIS's result is no longer ours to fill."""
     connection.execute(select(func.pg_advisory_xact_lock(_ONE_AT_A_TIME)))
-    its_studies, values = _locked_studies(connection, report), asdict(report)
+    its_studies = _locked_studies(connection, report)
     earlier = _earlier(connection, report, its_studies)
-    if is_withdrawn:
-        values |= {"text": "", "findings": ""}
-    elif earlier and not report.findings:  # An addendum alone.
-        values |= {"text": f"{earlier.text}\n\n{report.text}".strip(), "findings": earlier.findings}
-    if earlier is None and not is_withdrawn:
-        report_id = connection.execute(insert(reports).values(values).returning(reports.c.id)).scalar_one()
-    elif earlier and _replaces(report, earlier, is_withdrawn=is_withdrawn):
+    if earlier is None:
+        if is_withdrawn:
+            return
+        report_id = connection.execute(insert(reports).values(asdict(report)).returning(reports.c.id)).scalar_one()
+    elif changes := _changes(report, earlier, is_withdrawn=is_withdrawn):
         report_id = earlier.id
-        # What was learnt is filed under the first patient ID, and a correction need not repeat every name.
+        # What was learnt is filed under the first patient ID, and a correction need not repeat every detail.
         for key in ("patient_ids", "names", "identifiers"):
-            values[key] = list(dict.fromkeys([*getattr(earlier, key), *values[key]]))
-        connection.execute(
-            update(reports).where(reports.c.id == report_id).values(**values, revision=earlier.revision + 1)
-        )
+            changes[key] = list(dict.fromkeys([*getattr(earlier, key), *getattr(report, key)]))
+        changes |= {"is_chest_ct": report.is_chest_ct or earlier.is_chest_ct, "revision": earlier.revision + 1}
+        connection.execute(update(reports).where(reports.c.id == report_id).values(changes))
     else:
         return
     for study in its_studies:
-        if study.signed_report_id in (None, report_id) or report.is_chest_ct:
+        if (
+            study.signed_report_id in (None, report_id)
+            or report.is_chest_ct
+            or study.accession in _given(report.numbers)
+        ):
             _sign(connection, study.id, report_id)
             what = "withdrawn" if is_withdrawn else "corrected" if earlier else "final"
             audit.record(connection, actor, audit.Action.SIGNED, study.id, f"{what} {report.source}")
@@ -77,7 +83,9 @@ def find_report(connection: Connection, study_id: int) -> None:
     study = connection.execute(select(studies).where(studies.c.id == study_id)).one()
     nearby = or_(reports.c.study_uid == study.study_uid, reports.c.patient_ids.contains([study.patient_id]))
     found = select(reports.c.id).join(studies, _IS_ITS_REPORT).where(studies.c.id == study_id, nearby)
-    best = found.order_by(reports.c.is_chest_ct.desc(), reports.c.id.desc())
+    best = found.order_by(
+        reports.c.numbers.contains(_given([study.accession])).desc(), reports.c.is_chest_ct.desc(), reports.c.id.desc()
+    )
     if report_id := study.signed_report_id or connection.scalar(best):
         _sign(connection, study_id, report_id)
 
@@ -90,30 +98,50 @@ def drop_unpaired(connection: Connection, which: ColumnElement[bool]) -> None:
 def _locked_studies(connection: Connection, report: SignedReport) -> list[Row[Any]]:
     its_patient = studies.c.patient_id.in_(report.patient_ids)
     by_uid = [studies.c.study_uid == report.study_uid, *([its_patient] if report.patient_ids else [])]
-    found = select(studies).where(or_(and_(*by_uid), studies.c.accession.in_(report.numbers) & its_patient))
+    found = select(studies).where(or_(and_(*by_uid), studies.c.accession.in_(_given(report.numbers)) & its_patient))
     return list(connection.execute(found.order_by(studies.c.id).with_for_update(key_share=True)))
 
 
 def _earlier(connection: Connection, report: SignedReport, its_studies: list[Row[Any]]) -> Row[Any] | None:
     """The same order's. A study that served two orders, such as a chest and an abdomen, has a report for each."""
-    same_order = and_(
-        reports.c.patient_ids.overlap(report.patient_ids),
-        reports.c.numbers == report.numbers if report.numbers else reports.c.study_uid == report.study_uid,
+    related = or_(
+        reports.c.id.in_([study.signed_report_id for study in its_studies if study.signed_report_id]),
+        reports.c.patient_ids.overlap(report.patient_ids) & reports.c.numbers.overlap(_given(report.numbers)),
+        reports.c.patient_ids.overlap(report.patient_ids) & reports.c.study_uid.in_(_given([report.study_uid])),
     )
-    paired = reports.c.id.in_([study.signed_report_id for study in its_studies if study.signed_report_id])
-    for row in connection.execute(select(reports).where(or_(same_order, paired)).order_by(reports.c.id.desc())):
-        if not (row.numbers and report.numbers) or set(row.numbers) & set(report.numbers):
-            return row
-    return None
+    rows = connection.execute(select(reports).where(related).order_by(reports.c.id.desc()))
+    return next((row for row in rows if _is_one_order(report.numbers, row.numbers)), None)
 
 
-def _replaces(report: SignedReport, earlier: Row[Any], *, is_withdrawn: bool) -> bool:
+def _is_one_order(ours: Sequence[str], theirs: Sequence[str]) -> bool:
+    """Two orders can share a number, such as their request's, but then differ in another."""
+    if not (any(ours) and any(theirs)):
+        return True
+    differs = len(ours) == len(theirs) and any(a and b and a != b for a, b in zip(ours, theirs, strict=True))
+    return not differs and bool(set(_given(ours)) & set(theirs))
+
+
+def _given(values: Sequence[str]) -> list[str]:
+    return [each for each in values if each]
+
+
+def _changes(report: SignedReport, earlier: Row[Any], *, is_withdrawn: bool) -> dict[str, object]:
     """Interface engines send messages twice, and out of order."""
-    if not is_withdrawn and report.text in earlier.text and report.findings in ("", earlier.findings):
-        return False
     if earlier.is_correction and not report.is_correction:
-        return bool(report.signed_at > earlier.signed_at)
-    return bool(report.signed_at >= earlier.signed_at or report.is_correction > earlier.is_correction)
+        is_later = report.signed_at > earlier.signed_at
+    else:
+        is_later = report.signed_at >= earlier.signed_at or report.is_correction > earlier.is_correction
+    dated: dict[str, object] = (
+        {"signed_at": report.signed_at, "is_correction": report.is_correction} if is_later else {}
+    )
+    if is_withdrawn:
+        return dated and dated | {"text": "", "findings": ""}
+    if not report.findings:  # An addendum alone.
+        return {} if report.text in earlier.text else dated | {"text": f"{earlier.text}\n\n{report.text}".strip()}
+    if earlier.text and not earlier.findings:  # Its addendum came first.
+        return dated | {"text": f"{report.text}\n\n{earlier.text}", "findings": report.findings}
+    is_repeat = report.text == earlier.text or (report.signed_at == earlier.signed_at and report.text in earlier.text)
+    return dated | {"text": report.text, "findings": report.findings} if is_later and not is_repeat else {}
 
 
 def _sign(connection: Connection, study_id: int, report_id: int) -> None:

@@ -4,16 +4,28 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
-from sqlalchemy import Connection, case, delete, func, insert, select, update
+from sqlalchemy import Connection, Select, case, delete, func, insert, select, update
 
 from pipeline.identity import StudyIdentity
 from pipeline.report import Report
 from scp_node import audit
 from scp_node.messages import Message
-from scp_node.schema import NEEDS_A_PERSON, NOTICE_VERSION, DeliveryState, MessageKind, deliveries, drafts, studies
+from scp_node.schema import (
+    NEEDS_A_PERSON,
+    NOTICE_VERSION,
+    WITHDRAWALS,
+    DeliveryState,
+    MessageKind,
+    deliveries,
+    drafts,
+    studies,
+)
 
 log = logging.getLogger(__name__)
+
+_ACCESSION = drafts.c.identity["accession_number"].as_string()
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Released:
     version: int
     fingerprint: str
     released_at: datetime
+    accession: str
     reports: Mapping[str, Message]
     """For each destination, the latest report that it has or will get."""
 
@@ -37,7 +50,7 @@ class Version:
 
 def latest(connection: Connection, study_id: int) -> Released | None:
     its = drafts.c.study_id == study_id, drafts.c.released_at.is_not(None)
-    columns = drafts.c.version, drafts.c.fingerprint, drafts.c.released_at
+    columns = drafts.c.version, drafts.c.fingerprint, drafts.c.released_at, _ACCESSION.label("accession")
     last = connection.execute(select(*columns).where(*its).order_by(drafts.c.version.desc())).first()
     if last is None:
         return None
@@ -49,7 +62,7 @@ def latest(connection: Connection, study_id: int) -> Released | None:
         .order_by(deliveries.c.id)
     )
     reports = {each.destination: Message(each.identifier, each.payload) for each in sent}
-    return Released(last.version, last.fingerprint, last.released_at, reports)
+    return Released(last.version, last.fingerprint, last.released_at, last.accession, reports)
 
 
 def drop_staged(connection: Connection, study_id: int) -> None:
@@ -95,7 +108,7 @@ def release(connection: Connection, study_id: int, *, shadow: bool) -> None:
         update(drafts)
         .where(drafts.c.study_id == study_id, drafts.c.released_at.is_(None))
         .values(released_at=func.now())
-        .returning(drafts.c.id, drafts.c.version)
+        .returning(drafts.c.id, drafts.c.version, _ACCESSION.label("accession"))
     ).first()
     if draft is None:
         return
@@ -120,5 +133,18 @@ def release(connection: Connection, study_id: int, *, shadow: bool) -> None:
         .where(deliveries.c.kind != MessageKind.REJECTION_NOTE)
         .values(state=DeliveryState.CANCELLED, reason=f"version {draft.version} takes its place")
     )
+    cancel_pending(
+        connection, earlier.where(_ACCESSION.is_distinct_from(draft.accession)), "its accession number was corrected"
+    )
     if draft.version != NOTICE_VERSION:
         audit.record(connection, audit.NODE, audit.Action.DRAFTED, study_id, f"version {draft.version}")
+
+
+def cancel_pending(connection: Connection, draft_ids: Select[Any], reason: str) -> None:
+    """Drafts that are now known to be wrong."""
+    connection.execute(
+        update(deliveries)
+        .where(deliveries.c.draft_id.in_(draft_ids), deliveries.c.state == DeliveryState.PENDING)
+        .where(deliveries.c.kind.not_in([MessageKind.NOTICE, *WITHDRAWALS]))
+        .values(state=DeliveryState.CANCELLED, reason=reason, due_at=None)
+    )

@@ -12,6 +12,10 @@ from procrastinate import App, PsycopgConnector, RetryStrategy
 from procrastinate.exceptions import ConnectorException
 from psycopg import AsyncConnection
 
+from scp_node.faults import log_fault
+
+log = logging.getLogger(__name__)
+
 HEARTBEAT_S = 2
 STALLED_AFTER_S = 20
 _RETRY_S = 5
@@ -29,7 +33,11 @@ def work(
     # What a job can foresee it records in our tables. What it raises is trouble with the database, and will pass.
     @app.task(name=task, retry=RetryStrategy(wait=_RETRY_S))
     def job(row_id: int) -> None:
-        run(row_id)
+        try:
+            run(row_id)
+        except Exception as error:
+            log_fault(log, f"The job to {task} {row_id} failed, and will be tried again", error)
+            raise
 
     async def main() -> None:
         # A thread for each, or a few destinations that hang would take them all.

@@ -39,7 +39,7 @@ def _signed_reports() -> None:
         *_needed(sa.Boolean, "is_chest_ct", "is_correction"),
         *_needed(sa.Integer, "revision", default="1"),
         *_needed(sa.Integer, "learned_revision", default="0"),
-        *_needed(JSON, "learned", default="{}"),
+        *_needed(JSON, "learned", default="[]"),
         *_needed(sa.Boolean, "is_erased", default=sa.false()),
         *_now("created_at"),
     )

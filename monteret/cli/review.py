@@ -101,10 +101,12 @@ def results(
     from monteret.review import store
     from monteret.review.results import results_of, rows_of
     from monteret.spreadsheets import as_csv
+    from scp_node import audit
 
     with transaction(settings_of(context)) as connection:
         loaded = store.load(connection, name)
         found, rows = results_of(connection, loaded), rows_of(connection, loaded)
+        audit.record(connection, actor(), audit.Action.REVIEW, detail=f"saw the results of {name}")
     if as_table:
         print(as_csv(rows), end="")
     elif as_json:

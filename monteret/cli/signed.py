@@ -28,7 +28,7 @@ def agreement(
         print_json(found)
         return
     rows = [
-        [each.bundle, "sent" if each.was_sent else "shadow", each.week or "all", each.condition]
+        [each.bundle, "sent" if each.was_sent else "unsent", each.week or "all", each.condition]
         + [_percent(figure) for figure in (each.agreement, each.sensitivity, each.precision)]
         for each in found
     ]

@@ -9,6 +9,7 @@ from fastapi.responses import Response
 from monteret.console.monitoring import Vitals
 from monteret.console.plots import Mark, Plot
 from monteret.console.visit import Visitor, download
+from scp_node import audit
 from scp_node.agreement import Agreement, Share, summarise
 from scp_node.overview import counts, snapshot, turnaround
 from scp_node.schema import IN_PROGRESS, UNDELIVERED, StudyState
@@ -54,6 +55,7 @@ def agreement_table(visit: Visitor) -> Response:
     columns = "bundle", "was_sent", "week", "condition", "both", "draft_only", "signed_only", "neither"
     with visit.transaction() as connection:
         rows = summarise(connection, 5200, by_week=True, by_condition=True)
+        visit.audit(connection, audit.Action.EXPORTED, detail="the counts of agreement")
     return download("agreement", [columns, *([getattr(row, name) for name in columns] for row in rows)])
 
 

@@ -70,6 +70,7 @@ def rate(visit: Visitor, review_id: Number, place: Number, form: Annotated[FormD
         if not all(str(each) in map(str, range(len(SCALE))) for each in given.values()):
             raise HTTPException(400, "Each report needs a rating from 0 to 4 in every region.")
         store.rate(connection, case, visit.user.name, {key: int(str(each)) for key, each in given.items()})
+        visit.audit(connection, audit.Action.REVIEW, detail=f"rated case {case.name}")
     return go_to(f"/reviews/{review_id}")
 
 

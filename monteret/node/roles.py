@@ -5,6 +5,7 @@ import os
 import signal
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from datetime import timedelta
 from functools import cache
 from threading import Event
@@ -37,6 +38,8 @@ def receiver(settings: Settings, database: Database, ready: Ready) -> None:
 
 
 def drafter(settings: Settings, database: Database, ready: Ready) -> None:
+    from pipeline.run import Pipeline
+    from retrieval_db.knowledge import KnowledgeBase
     from scp_node import jobs
     from scp_node.drafting import Drafter
     from scp_node.worker import work
@@ -44,7 +47,15 @@ def drafter(settings: Settings, database: Database, ready: Ready) -> None:
     os.nice(5)  # A scanner that is kept waiting is worse than a draft that is.
     pipeline = assemble_pipeline(drafting_bundle(settings, for_the_node=True), database, settings)
     peers = [*destinations(settings).values()]
-    drafting = Drafter(database.engine, settings.spool, pipeline, peers, settings.worker, settings.rules)
+
+    def without_patient(pipeline: Pipeline, patient_id: str) -> Pipeline:
+        return replace(
+            pipeline, retriever=KnowledgeBase(database.engine).without_patient(pipeline.retriever, patient_id)
+        )
+
+    drafting = Drafter(
+        database.engine, settings.spool, pipeline, peers, settings.worker, settings.rules, without_patient
+    )
     ready()
     work(database.conninfo, jobs.DRAFT, drafting.draft, [jobs.DRAFT])
 
@@ -66,8 +77,12 @@ def courier(settings: Settings, database: Database, ready: Ready) -> None:
     engine, shadow = database.engine, settings.outbox.shadow
     outbox = Outbox(engine, {} if shadow else destinations(settings), timedelta(hours=settings.worker.retry_hours))
 
-    def keep_deadlines() -> None:
+    def start_what_is_due() -> None:
         completion.queue_studies(engine)
+        outbox.queue_due()
+
+    def release() -> None:
+        """Apart, since it can wait for a message that is on its way."""
         completion.release_quiet_studies(engine, shadow=shadow)
         outbox.queue_due()
 
@@ -79,7 +94,12 @@ def courier(settings: Settings, database: Database, ready: Ready) -> None:
             learn_if_due(settings, engine)
 
     retention = Retention(engine, settings.spool, settings.storage, settings.learning.keep_scans)
-    chores = keep_deadlines, _every(SIGNED_EVERY_S, follow_signed_reports), _every(RETENTION_EVERY_S, retention.sweep)
+    chores = (
+        start_what_is_due,
+        release,
+        _every(SIGNED_EVERY_S, follow_signed_reports),
+        _every(RETENTION_EVERY_S, retention.sweep),
+    )
     ready()
     work(database.conninfo, jobs.DELIVER, outbox.deliver, outbox.destinations, *chores)
 

@@ -83,8 +83,10 @@ class Order:
         return next(filter(None, found), "")
 
     @property
-    def states_a_status(self) -> bool:
-        return any([self.request.value(25), *(each.value(11) for each in self._texts())])
+    def stated_status(self) -> str:
+        """The order's, or with none that of its results, of any type. Nothing is taken for final by default."""
+        results = {each.value(11).upper() for each in self.observations} - {"", _NO_RESULT}
+        return self.request.value(25).upper() or min(results - {"F"} or results, default="")
 
     @property
     def is_ours(self) -> bool:

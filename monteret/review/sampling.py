@@ -1,6 +1,7 @@
 """Drawing cases from two systems' tables of predictions."""
 
 import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,7 +10,12 @@ from pipeline.errors import UsageError
 from pipeline.reading.raw_reports import is_own_draft
 from pipeline.reading.reader import Reader
 from pipeline.terms import Region
+from pipeline.writing.layout import HEADINGS
 from training.evaluation.predictions import Prediction, read_predictions, read_references
+
+_AROUND_THE_FINDINGS = re.compile(
+    rf"\A.*?(?=\b(?:{'|'.join(HEADINGS.values())})(?: \(partly in view\))?:)|\b(?:Not assessed|Limits):.*", re.I | re.S
+)
 
 
 def sample_cases(files: Sequence[Path], count: int, seed: int, reader: Reader) -> list[Case]:
@@ -33,5 +39,8 @@ def sample_cases(files: Sequence[Path], count: int, seed: int, reader: Reader) -
 
 
 def _regions(prediction: Prediction, reader: Reader) -> dict[Region, str]:
-    """All three are sorted into regions by the same rules, and a draft's notice would give its system away."""
-    return reader.region_texts("\n".join(line for line in prediction.text.splitlines() if not is_own_draft(line)))
+    """By the same rules as the reference. A draft's notice and limits would give its system away."""
+    text = prediction.text
+    if is_own_draft(text):
+        text = _AROUND_THE_FINDINGS.sub("", text)
+    return reader.region_texts(text)

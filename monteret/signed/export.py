@@ -51,7 +51,7 @@ def export_cohort(
                 "draft_was_sent": pair.was_sent,
             }
             split = {"split": _split(pair.patient_id, valid_share)} if valid_share else {}
-            rows.append(row | split | {region.value: texts.get(region, "") for region in Region})
+            rows.append(row | split | {region.value: texts.get(region, "").lstrip("-+ ") for region in Region})
             audit.record(connection, actor, audit.Action.EXPORTED, pair.study_id, str(folder.absolute()))
             connection.commit()
     if rows:

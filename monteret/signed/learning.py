@@ -59,7 +59,7 @@ def learn(
             offered.append((row, {} if isinstance(texts, str) else texts))
             on_progress(done / len(rows))
     records = [_record(row, texts) for row, texts in offered if texts]
-    stale = [_record(row, row.learned) for row, texts in offered if row.learned and row.learned != texts]
+    stale = [_record(row, earlier) for row, texts in offered for earlier in row.learned if earlier != texts]
     knowledge.seed(bundle.library, bundle.embedder, str(bundle.name))
     before = knowledge.active()
     # The model-written library only stands in for a site's own words. A trained bundle's reports vote, and must stay.
@@ -73,17 +73,25 @@ def learn(
     with engine.begin() as connection:
         for row, texts in offered:
             connection.execute(
-                update(reports).where(reports.c.id == row.id).values(learned_revision=row.revision, learned=texts)
+                update(reports)
+                .where(reports.c.id == row.id)
+                .values(
+                    learned_revision=row.revision,
+                    learned=[*row.learned, *[texts] * (bool(texts) and texts not in row.learned)],
+                )
             )
     if result is None or result.version == before.id:
         return Lesson(0, left_out, None)
+    if not knowledge.active().reports:
+        library = next(each for each in knowledge.status().versions if each.built_in)
+        return Lesson(0, left_out, knowledge.rollback(bundle.embedder.space, library.id))
     return Lesson(result.added, left_out, result.version)
 
 
-def never_learn(connection: Connection, patient_id: str) -> None:
-    connection.execute(
-        update(reports).where(reports.c.patient_ids.contains([patient_id])).values(is_erased=True, learned={})
-    )
+def never_learn(connection: Connection, patient_id: str) -> set[str]:
+    """Returns the IDs that the patient's reports were filed under, since a RIS may give several."""
+    barred = update(reports).where(reports.c.patient_ids.contains([patient_id])).values(is_erased=True, learned=[])
+    return {each[0] for each in connection.scalars(barred.returning(reports.c.patient_ids))}
 
 
 def as_raw(row: Row[Any]) -> RawReport:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from time import monotonic
 
+from pydicom import Dataset
 from sqlalchemy import Connection, Engine
 from sqlalchemy.exc import SQLAlchemyError
 
@@ -34,9 +35,12 @@ MAX_MESSAGE_BYTES = 32 << 20
 IDLE_TIMEOUT_S = 3600
 _LONGEST_ID = 256
 _NUMBER_FIELDS = (18, 3, 2, 20)
-_CT = re.compile(r"(?<![A-Z])(?:HR|LD)?CT(?![A-Z])|COMPUTED TOMOGRAPHY", re.IGNORECASE)
-_CHEST = re.compile(r"CHEST|THORAX|LUNG", re.IGNORECASE)
+_CT = re.compile(r"(?<![A-Z])(?:HR|LD)?CT(?:P?A)?(?![A-Z])|COMPUTED TOMOGRAPHY", re.IGNORECASE)
+_CHEST = re.compile(r"CHEST|THORA|LUNG|PULMON|CTPA", re.IGNORECASE)
 _SOMETHING_ELSE = re.compile(r"ABD|PELV|HEAD|NECK|SPINE|PET|BIOPSY|GUID|DRAIN", re.IGNORECASE)
+_ADDENDUM = re.compile(r"\W*addend(?!.*\bfindings\s*:)", re.IGNORECASE | re.DOTALL)
+_PROSE = re.compile(r"\breport\b|findings|impression|conclusion", re.IGNORECASE)
+_BY_A_MACHINE = re.compile(r"\b(?:dose|radiation|CAD|measurements?|protocol)\b", re.IGNORECASE)
 
 
 @contextmanager
@@ -53,7 +57,7 @@ def listening(settings: SignedSettings, engine: Engine) -> Iterator[None]:
                 log.warning("Answered HL7 from %s with %s: %s", address, code, cause)
             connection.sendall(frame(build_ack(message, code, cause)))
 
-    with serving(settings.host, settings.port, settings.tls_context(), serve, "signed"):
+    with serving(settings.host, settings.port, settings.tls_context(), serve, "signed", IDLE_TIMEOUT_S):
         yield
 
 
@@ -64,16 +68,19 @@ def take_oru(engine: Engine, data: bytes, address: str) -> tuple[str, str]:
         return "AE", "it is not HL7 in the character set that it names"
     if message.segments[0].value(9).upper() != "ORU":
         return "AR", "only an ORU is taken"
-    orders = [order for order in orders_in(message) if _is_a_radiologists_word(order)]
-    reports = [_from_order(order) for order in orders]
-    if not all(report.study_uid or (report.numbers and report.patient_ids) for report in reports):
-        return "AE", "it has neither a Study UID nor a patient ID with an accession number"
+    orders = [order for order in orders_in(message) if order.stated_status in ("F", CORRECTED, *WITHDRAWN)]
+    reports = [(order, _from_order(order)) for order in orders if not order.is_ours]
+    if len(reports) < len(orders):
+        log.warning("A report from %s is marked as signed but has our notice, so it does not count", address)
+    usable = [(order, each) for order, each in reports if each.study_uid or (any(each.numbers) and each.patient_ids)]
     try:
         with engine.begin() as connection:
-            for order, report in zip(orders, reports, strict=True):
+            for order, report in usable:
                 signed.store(connection, report, f"HL7@{address}", is_withdrawn=order.status in WITHDRAWN)
     except (SQLAlchemyError, UnavailableError):
         return "AR", "the database is out of reach"
+    if len(usable) < len(reports):
+        return "AE", "an order has neither a Study UID nor a patient ID with an accession number"
     return "AA", ""
 
 
@@ -83,7 +90,7 @@ def take_sr(connection: Connection, file: Path, sender: str) -> None:
     try:
         with opened_sr(file) as document:
             header, identity = TextReader(document), StudyIdentity.from_dataset(document)
-            if header.text("VerificationFlag") != "VERIFIED" or is_ours(document):
+            if header.text("VerificationFlag") != "VERIFIED" or is_ours(document) or not _is_a_report(document):
                 return
             verified_at = header.item("VerifyingObserverSequence").text("VerificationDateTime")
             report = _signed(
@@ -103,8 +110,11 @@ def take_sr(connection: Connection, file: Path, sender: str) -> None:
         signed.store(connection, report, sender)
 
 
-def _is_a_radiologists_word(order: Order) -> bool:
-    return order.states_a_status and order.status in ("F", CORRECTED, *WITHDRAWN) and not order.is_ours
+def _is_a_report(document: Dataset) -> bool:
+    """A technologist can verify a record of the dose, or of measurements."""
+    items = (document, *document.get("ContentSequence", ()))
+    title, *headings = (TextReader(each).item("ConceptNameCodeSequence").prose("CodeMeaning") for each in items)
+    return not _BY_A_MACHINE.search(title) and any(map(_PROSE.search, (title, *headings)))
 
 
 def _from_order(order: Order) -> SignedReport:
@@ -116,7 +126,7 @@ def _from_order(order: Order) -> SignedReport:
         patient_ids=order.patient_ids,
         numbers=[*map(order.request.value, _NUMBER_FIELDS)],
         procedure=" ".join(order.request.repeats(4)[0]),
-        is_correction=order.status != "F",
+        is_correction=order.stated_status != "F",
         signed_at=order.time,
     )
 
@@ -136,16 +146,18 @@ def _signed(
     def usable(values: list[str] | tuple[str, ...]) -> list[str]:
         return list(dict.fromkeys(_storable(each) for each in values if 0 < len(each) <= _LONGEST_ID))
 
+    # One acquisition can serve two orders, and the abdomen's report does not sign the chest's.
+    is_of_another_part = any(numbers) and _SOMETHING_ELSE.search(procedure) and not _CHEST.search(procedure)
     return SignedReport(
         source=source,
-        study_uid="".join(usable([study_uid])),
+        study_uid="" if is_of_another_part else "".join(usable([study_uid])),
         patient_ids=usable(patient_ids),
-        numbers=usable(numbers),
+        numbers=["".join(usable([each])) for each in numbers],
         is_chest_ct=bool(_CT.search(procedure) and _CHEST.search(procedure) and not _SOMETHING_ELSE.search(procedure)),
         is_correction=is_correction,
         signed_at=signed_at,
         text=_storable(text),
-        findings=_storable(report.text),
+        findings="" if _ADDENDUM.match(report.text) else _storable(report.text),
         names=usable(report.names),
         identifiers=usable(report.identifiers),
     )

@@ -12,6 +12,7 @@ from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Coverage, Extent, Region, State
+from pipeline.volume import Mask
 
 AGATSTON_STEPS_HU = (CALCIUM_HU, 200, 300, 400)
 """A plaque's area in a slice is weighted by how many of these its peak reaches (Agatston 1990)."""
@@ -23,6 +24,10 @@ PLAQUE_ABOVE_BLOOD_HU = 200
 """Ours. Streaks, and the bright rim that a kernel draws beside the lung, are fainter at their peak."""
 REACH = "of more than minimal extent"
 BY_CONTRAST = "contrast in the blood hides calcium"
+BY_BULK = "dense tissue there is too bulky, or too near bone, to be told from calcium"
+UNREAD_MM3 = 500
+THICKEST_SLICE_MM = 5
+"""Both are ours. Beyond them no negative is given."""
 BY_DEVICE = "a device between the lungs looks like calcium"
 
 
@@ -41,7 +46,7 @@ def coronary_calcium(chest: Chest) -> Outcome:
     if units < thresholds.coronary_calcium_score:
         if not is_whole:
             return Outcome(State.NOT_ASSESSED, reason="the heart is only partly in the scan")
-        return Outcome(State.ABSENT, probability, reach=REACH, figures=figures)
+        return _unless_blind(Outcome(State.ABSENT, probability, reach=REACH, figures=figures), chest, _heart(middle))
     condition = Condition.CORONARY_ARTERY_WALL_CALCIFICATION
     if not any(_is_dense(each, middle) for each in plaques):
         faint = _finding(condition, Region.HEART, plaques, middle)
@@ -65,13 +70,32 @@ def aortic_calcium(chest: Chest) -> Outcome:
         return Outcome(State.PRESENT, probability, findings=(finding,), figures={} if veins_mislead else figures)
     if veins_mislead:
         return Outcome(State.NOT_ASSESSED, reason=BY_CONTRAST if chest.has_contrast else BY_DEVICE)
-    return Outcome(State.ABSENT, probability, reach=f"{REACH} in the arch or descending aorta", figures=figures)
+    negative = Outcome(State.ABSENT, probability, reach=f"{REACH} in the arch or descending aorta", figures=figures)
+    return _unless_blind(negative, chest, _wall(middle))
+
+
+def _unless_blind(negative: Outcome, chest: Chest, zone: Mask) -> Outcome:
+    middle = chest.mediastinum
+    if max(chest.scan.slice_thickness_mm, middle.grid.spacing_mm[0]) > THICKEST_SLICE_MM + 0.01:
+        return Outcome(State.NOT_ASSESSED, reason=f"the slices are more than {THICKEST_SLICE_MM} mm thick or apart")
+    if middle.unread_mm3(zone, middle.blood_hu + PLAQUE_ABOVE_BLOOD_HU) >= UNREAD_MM3:
+        return Outcome(State.NOT_ASSESSED, reason=BY_BULK)
+    return negative
+
+
+def _heart(middle: Mediastinum) -> Mask:
+    """With the fat round it."""
+    regions = middle.anatomy.regions
+    others = middle.near(regions[Region.TRACHEA_BRONCHI] | regions[Region.BONE] | middle.aorta, 4)
+    return middle.near(regions[Region.HEART], 6) & ~others & ~middle.near(regions[Region.LUNG], 2)
+
+
+def _wall(middle: Mediastinum) -> Mask:
+    return middle.near(middle.aorta, 6) & ~middle.near(middle.anatomy.regions[Region.TRACHEA_BRONCHI], 4)
 
 
 def _coronary_plaques(middle: Mediastinum) -> list[Deposit]:
-    regions = middle.anatomy.regions
-    others = middle.near(regions[Region.TRACHEA_BRONCHI] | regions[Region.BONE] | middle.aorta, 4)
-    place = middle.near(regions[Region.HEART], 6) & ~others & ~middle.near(regions[Region.LUNG], 2)
+    regions, place = middle.anatomy.regions, _heart(middle)
     in_place = (each for each in middle.deposits if middle.share(each, place) > 0.5)
     # Noise leaves faint specks, and so does a moving border with the lung.
     border = middle.near(regions[Region.LUNG], 8)
@@ -82,7 +106,7 @@ def _coronary_plaques(middle: Mediastinum) -> list[Deposit]:
 
 
 def _aortic_plaques(middle: Mediastinum) -> list[Deposit]:
-    wall = middle.near(middle.aorta, 6) & ~middle.near(middle.anatomy.regions[Region.TRACHEA_BRONCHI], 4)
+    wall = _wall(middle)
     return [each for each in middle.deposits if _is_dense(each, middle) and middle.share(each, wall) >= 0.7]
 
 

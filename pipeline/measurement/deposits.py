@@ -77,7 +77,13 @@ class Mediastinum:
 
     @cached_property
     def deposits(self) -> tuple[Deposit, ...]:
-        return tuple(each for each in self._pieces() if self.share(each, self._within) >= 0.8 and self._is_thin(each))
+        return tuple(each for each in self._pieces if self.share(each, self._within) >= 0.8 and self._is_thin(each))
+
+    def unread_mm3(self, zone: Mask, least_hu: float) -> float:
+        """What is dense in a zone, away from bone, and is no deposit: too thick, or joined to something else."""
+        zone = zone & ~self.near(self.anatomy.regions[Region.BONE], 6)
+        dense = (Deposit(each.voxels[each.hu >= least_hu], each.hu[each.hu >= least_hu]) for each in self._rejected())
+        return sum(self.volume_mm3(each) * self.share(each, zone) for each in dense if each.hu.size)
 
     def share(self, deposit: Deposit, mask: Mask) -> float:
         """Of its voxels that lie in a mask on the anatomy's grid."""
@@ -100,7 +106,11 @@ class Mediastinum:
         return self.share(deposit, self._behind_airways) > 0.5
 
     def is_line(self, deposit: Deposit) -> bool:
-        """Long, upright and thin, and where the great veins are."""
+        """Long, upright and thin, and where the great veins are. A calcified coronary artery ends at the heart."""
+        heart_top = bounding_box(self.anatomy.regions[Region.HEART])[0].stop
+        top = self.anatomy.grid.index_zyx(self.grid.position_lps_mm(deposit.voxels[deposit.voxels[:, 0].argmax()]))[0]
+        if top < heart_top:
+            return False
         height_mm = (np.ptp(deposit.voxels[:, 0]) + 1) * self.grid.spacing_mm[0]
         is_thin = self.volume_mm3(deposit) / height_mm <= WIDEST_LINE_MM2
         return bool(height_mm >= SHORTEST_LINE_MM and is_thin and not self.is_behind_airways(deposit))
@@ -119,7 +129,9 @@ class Mediastinum:
         """From the upper ascending aorta on, on the anatomy's grid. Its root cannot be told from the heart."""
         anatomy = self.anatomy
         heart, airways = anatomy.regions[Region.HEART], anatomy.regions[Region.TRACHEA_BRONCHI]
-        hu = volume_on(Volume(self.hu.astype(np.int16), self.grid), anatomy.grid).hu
+        # Noise would riddle the vessel with holes.
+        smooth = ndimage.gaussian_filter(self.hu, (0, 1, 1)) if self.is_blurred else self.hu
+        hu = volume_on(Volume(smooth.astype(np.int16), self.grid), anatomy.grid).hu
         room = self.near(anatomy.regions[Region.MEDIASTINUM], 2) & ~self.near(heart, 2) & ~airways
         blood = room & (hu > FAT_HU[1] / 2) & (hu < self.blood_hu + 400)
         # Before the bronchi and under the arch lie the pulmonary arteries, with the lymph nodes that calcify most.
@@ -144,11 +156,16 @@ class Mediastinum:
         regions = self.anatomy.regions
         return self.near(regions[Region.HEART] | regions[Region.MEDIASTINUM], 2)
 
-    def _pieces(self) -> Iterator[Deposit]:
+    @cached_property
+    def _pieces(self) -> list[Deposit]:
         labels, _ = ndimage.label(self.hu >= max(CALCIUM_HU, self.blood_hu + ABOVE_BLOOD_HU))
         labels[(np.bincount(labels.ravel()) * self.grid.voxel_ml * 1000 < LEAST_VOLUME_MM3)[labels]] = 0
-        for place in ndimage.value_indices(labels, ignore_value=0).values():
-            yield Deposit(np.transpose(place), self.hu[place])
+        places = ndimage.value_indices(labels, ignore_value=0).values()
+        return [Deposit(np.transpose(place), self.hu[place]) for place in places]
+
+    def _rejected(self) -> Iterator[Deposit]:
+        kept = set(self.deposits)
+        return (each for each in self._pieces if each not in kept)
 
     def _is_thin(self, deposit: Deposit) -> bool:
         _, mask = self._boxed(deposit, margin=1)

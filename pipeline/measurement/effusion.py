@@ -23,6 +23,7 @@ FLUID_HU = (-20, 35)
 """Ours. Fat lies below this range; muscle, tumour and airless lung lie above it."""
 LEAST_VOLUME_ML = 20
 """Ours. A smaller pocket may be an error of the outline."""
+UNCLEAR = "dense tissue at the back of the chest could not be told from fluid"
 RECESS_MM = 24
 LIKE_POOL_HU = 15
 """Ours. Half the way from fluid to muscle."""
@@ -49,18 +50,23 @@ def effusion(chest: Chest) -> Outcome:
     deep = [each for each in sizeable if each.depth_mm >= least_mm]
     watery = [each for each in deep if FLUID_HU[0] <= each.median_hu <= FLUID_HU[1]]
     findings = tuple(_finding(each, chest.thresholds) for each in watery or deep)
+    pockets = {each.side for each in found if each.depth_mm >= least_mm}
+    pockets |= {each.lung.side for each in chest.patches if _may_be_fluid(each, chest.lesions[each.lung.side])}
+    unclear = sorted(pockets - {each.side for each in deep})
+    figures = {key: value for key, value in figures.items() if key.partition("_")[0] not in unclear}
+    limitations = tuple(f"On the {side}, {UNCLEAR}." for side in unclear)
     if watery:
-        unexplained = tuple(
+        limitations += tuple(
             f"Material in the {each.side} pleural space does not measure as simple fluid and was not characterised."
             for each in deep
             if each not in watery
         )
-        return Outcome(State.PRESENT, probability, findings=findings, figures=figures, limitations=unexplained)
+        return Outcome(State.PRESENT, probability, findings=findings, figures=figures, limitations=limitations)
     if deep:
         reason = "the material in the pleural space does not measure as simple fluid"
-        return Outcome(State.UNCERTAIN, 0.5, reason=reason, findings=findings, figures=figures)
-    if any(_may_be_fluid(each, chest.lesions[each.lung.side]) for each in chest.patches):
-        return Outcome(State.NOT_ASSESSED, reason="dense tissue at the back of the chest could not be told from fluid")
+        return Outcome(State.UNCERTAIN, 0.5, reason=reason, findings=findings, figures=figures, limitations=limitations)
+    if unclear:
+        return Outcome(State.NOT_ASSESSED, reason=UNCLEAR)
     return Outcome(State.ABSENT, probability, reach=f"of {least_mm:g} mm or more in depth", figures=figures)
 
 

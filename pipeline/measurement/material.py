@@ -29,8 +29,8 @@ def medical_material(chest: Chest) -> Outcome:
         findings.append(_finding(Region.MEDIASTINUM, middle.mask_of(chest.catheters), middle.grid, None))
     if findings:
         return Outcome(State.PRESENT, 1, findings=tuple(findings))
-    if chest.metal.may_hide:
-        return Outcome(State.NOT_ASSESSED, reason="contrast in the veins is as dense as metal")
+    if chest.metal.doubt:
+        return Outcome(State.NOT_ASSESSED, reason=chest.metal.doubt)
     return Outcome(State.ABSENT, 0, reach="of metal density")
 
 

@@ -73,15 +73,21 @@ def measure(
 def _outcome(condition: Condition, chest: Chest) -> Outcome:
     measurement = _MEASUREMENTS[condition]
     # Every measurement leans on the lungs' outline.
-    for region in (measurement.region, Region.LUNG, *measurement.leans_on):
-        if reason := _obstacle(region, chest.anatomy):
-            return Outcome(State.NOT_ASSESSED, reason=reason)
+    obstacles = [
+        _obstacle(region, chest.anatomy) for region in (measurement.region, Region.LUNG, *measurement.leans_on)
+    ]
+    reason = next(filter(None, obstacles), None)
+    # The segmenter trusts the pleura beside a doubtful lung only if there is much fluid, which may be the cause.
+    if reason and (condition is not Condition.PLEURAL_EFFUSION or obstacles[0]):
+        return Outcome(State.NOT_ASSESSED, reason=reason)
     try:
         outcome = measurement.run(chest)
     except Exception:
         log.exception("The measurement of %s failed", condition.label)
         limitation = f"The measurement of {condition.label} failed."
         return Outcome(State.NOT_ASSESSED, reason="its measurement failed", limitations=(limitation,))
+    if reason and not outcome.findings:
+        return Outcome(State.NOT_ASSESSED, reason=reason)
     if outcome.state is State.ABSENT and condition is not Condition.CARDIOMEGALY:
         return _within_view(outcome, chest)
     return outcome

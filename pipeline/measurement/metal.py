@@ -29,6 +29,8 @@ BOLUS_HU = 600
 UNDILUTED_HU = 1300
 BRIDGED_STEPS = 4
 """Valves and streaks break the column into pieces."""
+AS_CONTRAST = "contrast in the veins is as dense as metal"
+IN_THE_LUNGS = "something in the lungs is as dense as metal, and may be calcium"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,8 @@ class Metal:
     """The anatomy's."""
     implants: tuple[Mask, ...]
     """Largest first."""
-    may_hide: bool
-    """Some was taken for undiluted contrast, which is as dense."""
+    doubt: str | None
+    """Why something as dense was not counted."""
 
 
 def metal_in(volume: Volume, anatomy: Anatomy, metal_hu: float, *, has_contrast: bool) -> Metal:
@@ -46,9 +48,10 @@ def metal_in(volume: Volume, anatomy: Anatomy, metal_hu: float, *, has_contrast:
     lungs = anatomy.regions[Region.LUNG]
     dense_ml[bounding_box(lungs)[0].stop + round(ABOVE_APEX_MM / anatomy.grid.spacing_mm[0]) :] = 0
     # A calcified granuloma can be as dense on a sharp kernel.
+    doubt = IN_THE_LUNGS if dense_ml[lungs].sum() >= LEAST_VOLUME_ML else None
     dense_ml[lungs | ~anatomy.parts[Part.BODY]] = 0
     if not dense_ml.any():
-        return Metal(anatomy.grid, (), may_hide=False)
+        return Metal(anatomy.grid, (), doubt)
     hu = volume_on(volume, anatomy.grid).hu
     inside = list(_under_the_skin(dense_ml, (hu < AERATED_HU) & ~anatomy.parts[Part.BODY]))
     implants = sorted(inside, key=lambda each: -dense_ml[each].sum())
@@ -59,7 +62,7 @@ def metal_in(volume: Volume, anatomy: Anatomy, metal_hu: float, *, has_contrast:
             for each in implants
             if not (each & bolus).any() and (each[:heart_top].any() or dense_ml[each].sum() > LARGEST_POOL_ML)
         ]
-    return Metal(anatomy.grid, tuple(implants), may_hide=len(implants) < len(inside))
+    return Metal(anatomy.grid, tuple(implants), AS_CONTRAST if len(implants) < len(inside) else doubt)
 
 
 def _dense_ml(volume: Volume, grid: Grid, metal_hu: float) -> NDArray[np.float32]:

@@ -57,11 +57,20 @@ def _with_spots(patches: Outcome, spots: Sequence[tuple[Lung, Spot]]) -> Outcome
     if patches.state is State.PRESENT or not spots:
         return replace(patches, findings=(*patches.findings, *distinct))
     if distinct:
-        return Outcome(State.PRESENT, 0.5, findings=distinct, figures=patches.figures)
+        others = (_in_doubt(each, patches.reason) for each in _in_other_lungs(patches, distinct))
+        return Outcome(State.PRESENT, 0.5, findings=(*distinct, *others), figures=patches.figures)
     faint = tuple(_spot(*each) for each in spots)
-    # A small patch in the same lung is most likely the spot itself.
-    others = (each for each in patches.findings if each.side not in {spot.side for spot in faint})
-    return Outcome(State.UNCERTAIN, 0.5, reason="it is faint", findings=(*faint, *others), figures=patches.figures)
+    findings = (*faint, *_in_other_lungs(patches, faint))
+    return Outcome(State.UNCERTAIN, 0.5, reason="it is faint", findings=findings, figures=patches.figures)
+
+
+def _in_other_lungs(patches: Outcome, spots: Sequence[Finding]) -> list[Finding]:
+    """A small patch in a spot's lung is most likely the spot itself."""
+    return [each for each in patches.findings if each.side not in {spot.side for spot in spots}]
+
+
+def _in_doubt(finding: Finding, doubt: str | None) -> Finding:
+    return finding.model_copy(update={"state": State.UNCERTAIN, "remark": doubt})
 
 
 def _judge(
@@ -80,6 +89,8 @@ def _judge(
     findings = tuple(_patch(condition, lung, masks[lung][1]) for lung in affected)
     if volumes_ml[affected[0]] < sure_ml:
         return Outcome(State.UNCERTAIN, probability, reason=doubt, findings=findings, figures=figures)
+    pairs = zip(affected, findings, strict=True)
+    findings = tuple(each if volumes_ml[lung] >= sure_ml else _in_doubt(each, doubt) for lung, each in pairs)
     return Outcome(State.PRESENT, probability, findings=findings, figures=figures)
 
 

@@ -95,7 +95,8 @@ class EncodedScan:
         reasons = {region: self._why_unseen(region) for region in thresholds}
         regions = [region for region in thresholds if not reasons[region]]
         with inference(self.model.network):
-            logits = self.model.network.classify(self.prepared, regions).tolist() if regions else []
+            network, mirrored = self.model.network, self.model.trained.mirrored
+            logits = network.classify(self.prepared, regions, mirrored=mirrored).tolist() if regions else []
         for region, row in zip(regions, logits, strict=True):
             for condition, value in zip(Condition, row, strict=True):
                 if condition in thresholds[region]:

@@ -52,9 +52,11 @@ class Network(nn.Module):
         state = self.state_dict()
         return {key: value for key, value in state.items() if not key.startswith("decoder.model.") or "lora_" in key}
 
-    def classify(self, scan: Prepared, regions: Sequence[Region]) -> Tensor:
-        """Logits, [region, condition]."""
-        return torch.as_tensor(self.classifier(self._region_views(scan, regions), _places(regions)))
+    def classify(self, scan: Prepared, regions: Sequence[Region], *, mirrored: bool = False) -> Tensor:
+        """Logits, [region, condition]. With `mirrored`, the mean of each view's and its mirror image's."""
+        views, places = self._region_views(scan, regions), _places(regions)
+        seen = [views, views.flip(2)] if mirrored else [views]
+        return torch.stack([self.classifier(each, places).float() for each in seen]).mean(dim=0)
 
     def encode(self, scan: Prepared) -> Features:
         [image] = self.encoder(self.views.image(scan)[None].to(self.device))

@@ -15,6 +15,11 @@ BOTH_AXES_FROM_MM = 10
 SOLID_REACH = "of solid type and "
 """The start of a reach that reads better before the name: "no solid nodule of 8 mm or more"."""
 SIZE_GRADES = {Extent.MILD: "small", Extent.MODERATE: "moderate", Extent.SEVERE: "large"}
+_POINTED_AT = (
+    Condition.MEDICAL_MATERIAL,
+    Condition.ARTERIAL_WALL_CALCIFICATION,
+    Condition.CORONARY_ARTERY_WALL_CALCIFICATION,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,17 +122,29 @@ def standing(evidence: Evidence, region: Region) -> list[Assessment]:
 
     Where a measurement and a classifier both speak, a measured finding wins, then the stronger positive, then the
     measurement: a classifier may find what lies beyond its reach, but may not call normal what it could not measure.
+    Nothing lies beyond the reach of the heart's ratio, and pleural air looks like emphysema to a classifier too.
     """
     found = {finding.condition for finding in evidence.findings_in(region)}
+    unmeasured = {
+        each.condition: each
+        for each in evidence.assessments
+        if (each.source, each.state) == ("measured", State.NOT_ASSESSED)
+    }
 
     def rank(each: Assessment) -> tuple[bool, int, bool, int]:
         measured, strength = each.source == "measured", list(State).index(each.state)
         positive = each.state in (State.PRESENT, State.UNCERTAIN)
         final = measured and positive and each.condition in found
+        final |= measured and each.condition is Condition.CARDIOMEGALY and each.state is State.ABSENT
+        final |= measured and each.condition is Condition.EMPHYSEMA and bool(evidence.alerts)
         return not final, strength if positive else len(State), not measured, strength
 
     best: dict[Condition, Assessment] = {}
     for each in evidence.assessments_in(region):
+        if (
+            each.state is State.ABSENT and each.condition in unmeasured
+        ):  # A device is sought in the whole chest at once.
+            each = unmeasured[each.condition].model_copy(update={"region": region})
         best[each.condition] = min(best.get(each.condition, each), each, key=rank)
     if evidence.coverage.get(region) is Coverage.OUT_OF_VIEW:
         return [_unseen(each) for each in best.values()]
@@ -211,7 +228,7 @@ def _figures(condition: Condition, measured: Mapping[str, float]) -> dict[str, s
 
 def _image(finding: Finding) -> dict[str, str]:
     """A diffuse process lies on no one image."""
-    is_focal = "diameter_mm" in finding.measurements or finding.condition is Condition.MEDICAL_MATERIAL
+    is_focal = "diameter_mm" in finding.measurements or finding.condition in _POINTED_AT
     return {"image_number": str(finding.image_number)} if is_focal and (finding.image_number or 0) > 0 else {}
 
 

@@ -40,7 +40,11 @@ def by_sentence(facts: Sequence[Fact]) -> list[list[Fact]]:
 
 def _both_sides(facts: Sequence[Fact]) -> Fact | None:
     facts = [fact for fact in facts if fact.length != "diameter_mm"]
-    if len(facts) != 2 or {fact.side for fact in facts} != {Side.LEFT, Side.RIGHT}:
+    if (
+        len(facts) != 2
+        or {fact.side for fact in facts} != {Side.LEFT, Side.RIGHT}
+        or facts[0].state is not facts[1].state
+    ):
         return None
     if all(list(fact.figures) == ["share_percent"] for fact in facts):
         same_zone = facts[0].zone is facts[1].zone

@@ -69,9 +69,12 @@ def _not_assessed(settled: Evidence) -> Iterator[str]:
         yield f"{'It' if by_reason else 'The scan'} was not evaluated for {listed(rest, 'or')}."
 
     out_of_view = [HEADINGS[each].lower() for each in HEADINGS if settled.coverage.get(each) is Coverage.OUT_OF_VIEW]
-    silent = [HEADINGS[region].lower() for region in HEADINGS if not assessed(settled, region)]
+    # Finding a rod does not examine the bones.
+    examined = {region for region in Region if assessed(settled, region).keys() - {Condition.MEDICAL_MATERIAL}}
+    silent = [HEADINGS[region].lower() for region in HEADINGS if region not in examined]
     if not_examined := [name for name in silent if name not in out_of_view]:
-        yield f"Regions not examined: {', '.join(not_examined)}."
+        for_metal = any(assessed(settled, region) for region in HEADINGS.keys() - examined)
+        yield f"Regions not {'otherwise ' * for_metal}examined: {', '.join(not_examined)}."
     if out_of_view:
         yield f"Out of view: {', '.join(out_of_view)}."
 

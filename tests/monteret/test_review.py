@@ -59,3 +59,14 @@ def test_people_are_pooled_and_a_model_stands_apart(review, database):
 def test_what_is_no_rating_is_not_stored_and_is_asked_again(review, database, answer):
     assert judge(database.engine, review, Judge(answer, "0"), "m", 10, lambda: None)["rated"] == 30 * 3
     assert judge(database.engine, review, Judge("4", "0"), "m", 10, lambda: None) == {"rated": 30}
+
+
+@pytest.mark.parametrize("joint", ["\n", " "])
+def test_a_whole_draft_is_not_given_away_by_its_notice_or_its_limits(tmp_path, reader, joint):
+    parts = (
+        "UNREVIEWED AI DRAFT by MonteRET, bundle starter 1.",
+        f"Lungs: {CLEAR}",
+        "Limits: Fracture was not looked for.",
+    )
+    (file := tmp_path / "drafts.csv").write_text(f'case,reference,prediction\n1,{CLEAR},"{joint.join(parts)}"\n')
+    assert sample_cases([file, file], 1, 0, reader)[0].texts == {"lung": [CLEAR] * 3}

@@ -138,6 +138,7 @@ def test_a_retraction_reaches_each_order_that_got_a_draft(node):
         node.receive(AccessionNumber=accession)
         node.draft()
         node.deliver_due()
+    assert "other order" in node.study.reason
     withdraw(node)
     node.deliver_due()
     node.deliver_due()

@@ -6,6 +6,7 @@ import pytest
 from pydicom import Dataset
 from pydicom.uid import BasicTextSRStorage
 from sqlalchemy import text
+from sqlalchemy.exc import OperationalError
 
 from pipeline.errors import DamagedInputError
 from scp_node.actions.studies import reprocess
@@ -173,3 +174,35 @@ def test_no_notice_goes_for_a_prior_or_for_what_is_no_ct(intake, arrival):
     node.receive(**arrival)
     node.draft()
     assert (node.study.state, node.states) == ("skipped", [])
+
+
+def test_new_wording_alone_gives_no_new_version(node):
+    node.draft()
+    node.report = REPORT.model_copy(update={"text": "In other words."})
+    node.receive(ImageComments="Coerced by the PACS")
+    node.draft()
+    assert len(node.states) == 1
+
+
+@pytest.mark.parametrize("correction", [{"AccessionNumber": "ACC002"}, {"PatientAge": "010Y"}])
+def test_a_waiting_draft_that_a_correction_shows_to_be_wrong_is_not_sent(node, correction):
+    node.draft()
+    node.receive(**correction)
+    node.draft()
+    assert node.states[0] == "cancelled"
+
+
+def test_a_fault_outside_the_analysis_fails_the_study_too(node):
+    node.recipient.notices, node.report = None, SKIPPED
+    node.draft()
+    assert (node.study.state, node.study.reason) == ("failed", "unexpected TypeError; see the log")
+
+
+def test_a_broken_connection_costs_no_attempt(node):
+    node.during_analysis = lambda: node.execute(text("SELECT pg_terminate_backend(pg_backend_pid())"))
+    for _ in range(3):
+        with pytest.raises(OperationalError):
+            node.draft()
+    node.during_analysis = lambda: None
+    node.draft()
+    assert node.study.state == "drafted"

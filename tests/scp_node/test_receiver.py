@@ -32,6 +32,7 @@ from tests.support.instances import part10
 from tests.support.needs import program
 from tests.support.peers import HOST, free_port, wait_for
 
+RETIRED_NUCLEAR_MEDICINE = "1.2.840.10008.5.1.4.1.1.5"
 SIEMENS_PRIVATE = "1.3.12.2.1107.5.9.1"
 
 
@@ -79,10 +80,11 @@ def test_ct_is_accepted_only_as_we_can_decode_it_and_lossless_by_choice(receiver
         (CTImageStorage, [JPEG2000, ExplicitVRLittleEndian]),
         (SecondaryCaptureImageStorage, JPEGExtended12Bit),
         (StudyRootQueryRetrieveInformationModelFind,),
+        (RETIRED_NUCLEAR_MEDICINE, ExplicitVRLittleEndian),
     )
     accepted = [context.transfer_syntax[0] for context in association.accepted_contexts]
     association.release()
-    assert accepted == [*DECODABLE, ExplicitVRLittleEndian, JPEGExtended12Bit]
+    assert accepted == [*DECODABLE, ExplicitVRLittleEndian, JPEGExtended12Bit, ExplicitVRLittleEndian]
 
 
 def test_every_kind_of_object_in_a_study_is_accepted(receiver):

@@ -75,6 +75,17 @@ def test_a_study_that_comes_back_as_a_prior_gets_no_second_draft_unless_asked(do
     assert done.states == ["delivered", "pending"]
 
 
+def test_a_purged_study_that_had_no_draft_starts_afresh(node):
+    node.receive(PatientAge="001Y")
+    node.draft()
+    node.let_pass(days=31)
+    sweep(node)
+    for uid in ("2.25.4", "2.25.5"):
+        node.receive(SOPInstanceUID=uid)
+        node.draft()
+    assert [each.version for each in node.study.deliveries] == [1, 2]
+
+
 def test_an_instance_that_a_purge_overtakes_is_not_acknowledged(done, monkeypatch):
     keep = type(done.intake.spool).keep
 

@@ -87,14 +87,15 @@ def _labels(example: Example, region: Region) -> Tensor:
 
 
 def calibrate(
-    network: Network, examples: Iterable[Example], learnt: Learnt
+    network: Network, examples: Iterable[Example], learnt: Learnt, *, mirrored: bool
 ) -> tuple[dict[Region, dict[Condition, float]], dict[Region, dict[Condition, float | None]]]:
     """The threshold of each condition, and the F1 that it gives on these same examples."""
     rows: dict[Region, list[tuple[Tensor, Tensor]]] = {region: [] for region in learnt}
     for example in examples:
         if regions := [region for region in learnt if region in example.regions]:
             with inference(network):
-                for region, logits in zip(regions, network.classify(example.scan(), regions).cpu(), strict=True):
+                by_region = network.classify(example.scan(), regions, mirrored=mirrored).cpu()
+                for region, logits in zip(regions, by_region, strict=True):
                     rows[region].append((logits, _labels(example, region)))
     thresholds: dict[Region, dict[Condition, float]] = {region: {} for region in learnt}
     scores: dict[Region, dict[Condition, float | None]] = {region: {} for region in learnt}

@@ -92,6 +92,7 @@ def _manifest(outcome: Outcome, files: Mapping[str, str]) -> Manifest:
             design=recipe.design,
             masks=recipe.masks,
             retrieves=recipe.retrieves,
+            mirrored=recipe.classifier.mirror,
             thresholds=outcome.thresholds,
             files=files,
         ),

@@ -73,9 +73,8 @@ def train(job: Job) -> Path | None:
         accelerator.end_training()
         if job.until is not Stage.GENERATOR or not accelerator.is_main_process:
             return None
-        thresholds, f1 = calibrate(
-            network, display.track("calibrate", calibration, len(calibration)), classifying.learnt
-        )
+        tracked = display.track("calibrate", calibration, len(calibration))
+        thresholds, f1 = calibrate(network, tracked, classifying.learnt, mirrored=job.recipe.classifier.mirror)
         outcome = Outcome(job.name, job.recipe, job.cohort, training, calibration, broken, thresholds, f1)
         return pack(job.out / "bundle", outcome, network, stages.features, display)
 

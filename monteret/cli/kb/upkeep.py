@@ -6,7 +6,7 @@ import typer
 
 from monteret.cli.kb.access import knowledge_base, seed
 from monteret.cli.kb.terminal import contents, counted
-from monteret.cli.shared import settings_of
+from monteret.cli.shared import actor, settings_of
 from pipeline.errors import MonteretError
 
 
@@ -35,11 +35,13 @@ def erase(
     from monteret.signed.learning import never_learn
     from monteret.wiring import migrated_database
     from retrieval_db.knowledge import KnowledgeBase
+    from scp_node import audit
 
     with migrated_database(settings_of(context)) as database:
         with database.engine.begin() as connection:
-            never_learn(connection, patient.strip())
-        erased = KnowledgeBase(database.engine).erase(patient)
+            others = never_learn(connection, patient.strip())
+            audit.record(connection, actor(), audit.Action.KNOWLEDGE, detail="erase")
+        erased = sum(map(KnowledgeBase(database.engine).erase, {patient, *others}))
     if not erased:
         # A mistyped ID must not pass for an erasure.
         raise MonteretError(

@@ -56,6 +56,7 @@ def known(node):
         ({"patient": "other"}, False),
         ({"accession": "ACC002"}, False),
         ({"uid": "2.25.1", "patient": "other"}, False),
+        ({"uid": "2.25.1", "accession": "ABD", "procedure": "1^CT ABDOMEN"}, False),
         ({"status": "P"}, False),
         ({"status": ""}, False),
         ({"status": "X"}, False),
@@ -109,6 +110,37 @@ def test_a_verified_sr_counts_unless_it_is_ours(node, flag, words, is_signed):
     )
     assert node.study.is_signed == is_signed
     assert not is_signed or all(each in node.act(signed_text, 1) for each in (NODULE, "Follow up."))
+
+
+def test_a_verified_record_of_the_protocol_is_no_report(node):
+    node.intake, content = replace(node.intake, on_report=take_sr), [item("Acquisition Protocol", "Thorax routine")]
+    node.receive(
+        SOPClassUID=BasicTextSRStorage, SOPInstanceUID="2.25.9", VerificationFlag="VERIFIED", ContentSequence=content
+    )
+    assert not node.study.is_signed
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_addendum_is_added_once_whichever_comes_first(node, order):
+    addendum = "ADDENDUM: The ward was told."
+    for fields in [{}, {"report": addendum, "status": "C", "time": "20260106"}][::order] * 2:
+        sign(node, **fields)
+    assert node.execute(select(signed_reports.c.text, signed_reports.c.findings)) == [
+        (f"{NODULE}\n\n{addendum}", NODULE)
+    ]
+
+
+def test_a_correction_may_only_take_words_away(node):
+    sign(node, f"{NODULE} {FLUID}")
+    sign(node, status="C", time="20260106")
+    assert node.act(signed_text, 1) == NODULE
+
+
+def test_orders_that_share_a_request_number_stay_apart(node):
+    for report, accession, status in ((NODULE, "ACC001", "F"), (FLUID, "ACC002", "F"), ("", "ACC002", "X")):
+        message = signed_oru(report, accession=accession, status=status, uid="2.25.1").replace(b"OBR|1|", b"OBR|1|REQ1")
+        assert take_oru(node.engine, message, "127.0.0.1")[0] == "AA"
+    assert node.act(signed_text, 1) == NODULE
 
 
 def test_the_listener_answers_allowed_addresses_and_only_after_the_commit(node):
@@ -184,11 +216,17 @@ def test_learning_scrubs_follows_corrections_and_respects_a_rollback_and_an_eras
     )
     assert len(node.execute(text(f"SELECT FROM kb_embeddings WHERE version_id = {knowledge.active().id}"))) == 2
 
+    knowledge.rollback(starter.embedder.space)
+    learn(node.engine, starter, again=True)
+    assert known(node) == [FLUID, "The heart is enlarged."]
     knowledge.rollback(starter.embedder.space, to=1)
     assert learn(node.engine, starter).version is None
     node.act(never_learn, "7")
     learn(node.engine, starter, again=True)
     assert known(node) == [FLUID]
+    sign(node, status="X")
+    learn(node.engine, starter)
+    assert knowledge.active().built_in
 
 
 def test_what_our_draft_wrote_is_not_learned(node, starter):

@@ -116,3 +116,20 @@ def test_a_catheter_is_found_and_is_not_scored_as_calcium(chest):
 
 def test_undiluted_contrast_is_no_metal_and_leaves_metal_unassessed(chest):
     assert states(enhanced(chest).painted(block(-41, -19, 45, 18, 28), 3000))[2] is State.NOT_ASSESSED
+
+
+def test_calcium_that_is_too_much_to_read_is_not_denied(chest):
+    ring = (np.hypot(X - 20, Y - 36) > 11) & (np.hypot(X - 20, Y - 36) <= 15) & (Z > 20) & (Z < 110)
+    bridge_to_the_spine = (X > -6) & (X < 14) & (np.abs(Y - 47) < 2) & (Z == 60)
+    assert states(chest.painted(ring | bridge_to_the_spine, 700))[1] is State.NOT_ASSESSED
+    assert states(chest.painted(ball(1, -50, 42, 7.5), 700))[0] is State.NOT_ASSESSED
+    assert states(chest.with_scan(slice_thickness_mm=10))[:2] == [State.NOT_ASSESSED] * 2
+
+
+def test_a_long_calcified_coronary_artery_is_no_catheter(chest):
+    artery = ball(0, -18, 42, 37) & ~ball(0, -18, 42, 31) & (np.abs(Y + 17) < 3) & (X < -8) & (Z >= 15) & (Z <= 69)
+    assert states(chest.painted(artery, 500)) == [State.PRESENT, State.ABSENT, State.ABSENT]
+
+
+def test_metal_in_a_lung_is_not_denied(chest):
+    assert states(chest.painted(block(71, 1, 60, 10, 4), 3000))[2] is State.NOT_ASSESSED

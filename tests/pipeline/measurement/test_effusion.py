@@ -1,7 +1,7 @@
 import pytest
 
 from pipeline.segmentation.anatomy import Part
-from pipeline.terms import Condition, Extent, Side, State
+from pipeline.terms import Condition, Extent, Region, Side, State
 
 EFFUSION = Condition.PLEURAL_EFFUSION
 
@@ -26,3 +26,18 @@ def test_material_that_is_denser_than_fluid_is_uncertain(phantom):
 def test_fluid_that_the_segmenter_took_for_lung_is_not_denied(phantom):
     missed = phantom.painted(phantom.right & (phantom.y > 20), 8)
     assert missed.measured(EFFUSION).strongest(EFFUSION).state is State.NOT_ASSESSED
+
+
+def test_fluid_is_reported_beside_a_doubtful_lung_and_is_not_denied_there(phantom):
+    doubts = {Region.LUNG: "the right lung ends high"}
+    states = [
+        each.with_anatomy(doubts=doubts).measured(EFFUSION).strongest(EFFUSION).state
+        for each in (flooded(phantom, 30), phantom)
+    ]
+    assert states == [State.PRESENT, State.NOT_ASSESSED]
+
+
+def test_one_sides_effusion_does_not_clear_the_other_side(phantom):
+    evidence = flooded(phantom, 30).painted(phantom.left & (phantom.y > 20), 8).measured(EFFUSION)
+    assert "left_fluid_ml" not in evidence.measurements[Region.PLEURA]
+    assert any(each.startswith("On the left") for each in evidence.limitations)

@@ -40,3 +40,12 @@ def test_lungs_that_are_hazy_throughout_are_never_called_clear(phantom):
     assessment = phantom.painted(phantom.left | phantom.right, -620).measured(GLASS).strongest(GLASS)
     assert assessment.state is State.NOT_ASSESSED
     assert "diffuse disease" in assessment.reason
+
+
+def test_a_doubtful_patch_stays_in_doubt_and_in_the_draft_beside_a_sure_one(phantom):
+    small = phantom.painted(phantom.right & (phantom.y > 24), -550)
+    for both in (small.with_ball((55, -18, -8), 16, 0.3), small.painted(phantom.left & (phantom.y > 10), -550)):
+        assert [(each.side, each.state) for each in both.measured(GLASS).findings] == [
+            (Side.LEFT, None),
+            (Side.RIGHT, State.UNCERTAIN),
+        ]

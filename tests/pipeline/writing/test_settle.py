@@ -1,5 +1,6 @@
 import pytest
 
+from pipeline.evidence import Assessment
 from pipeline.terms import Condition, Coverage, Region, State
 from pipeline.writing.settle import OUTVOTED, settle
 from tests.support.evidence import evidence_of, measured, neural, nodule, retrieved
@@ -83,3 +84,23 @@ def test_with_nothing_retrieved_the_generators_draft_decides():
 
     assert states(()) == [State.PRESENT, State.UNCERTAIN]
     assert states((retrieved("Emphysema.", Condition.EMPHYSEMA),)) == [State.ABSENT, State.PRESENT]
+
+
+def test_no_vote_and_no_classifier_enlarges_a_heart_that_measures_normal():
+    heart = Condition.CARDIOMEGALY
+    normal = Assessment(region=Region.HEART, condition=heart, state=State.ABSENT)
+    both = evidence_of(normal, normal.model_copy(update={"source": "neural", "state": State.PRESENT}))
+    assert settle(both, {Region.HEART: (retrieved("Cardiomegaly.", heart),)}).assessments == (normal,)
+
+
+def test_a_classifier_does_not_read_pleural_air_as_emphysema():
+    unread = Assessment(region=Region.LUNG, condition=Condition.EMPHYSEMA, state=State.NOT_ASSESSED)
+    both = evidence_of(unread, neural(Condition.EMPHYSEMA, State.PRESENT))
+    assert settle(both, {}).assessments[0].state is State.PRESENT
+    assert settle(both.model_copy(update={"alerts": ("Possible left pneumothorax.",)}), {}).assessments == (unread,)
+
+
+def test_what_could_not_be_measured_is_not_denied_in_another_region():
+    unread = Assessment(region=Region.MEDIASTINUM, condition=Condition.MEDICAL_MATERIAL, state=State.NOT_ASSESSED)
+    denied = Assessment(region=Region.HEART, condition=unread.condition, state=State.ABSENT, source="neural")
+    assert settle(evidence_of(unread, denied), {}).strongest(unread.condition).state is State.NOT_ASSESSED
