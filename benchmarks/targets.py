@@ -6,17 +6,18 @@ python -m benchmarks.targets [--ct FOLDER]
 """
 
 import argparse
+import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, mkdtemp
 
 import nibabel
 import numpy as np
 
-from benchmarks import drawing
+from benchmarks import drawing, receivers
 from benchmarks.findings import (
     NOISE_HU,
     OTHER_SIDE,
@@ -34,6 +35,8 @@ from pipeline.scan.sources import open_source
 from pipeline.segmentation.resampling import mask_on
 from pipeline.terms import Condition, Region, Side, State
 from pipeline.volume import Scan
+from tests.support.needs import program
+from tests.support.node import Site
 
 Check = tuple[str, str, object, bool]
 """What, its target, the result, and whether that meets it."""
@@ -122,6 +125,21 @@ def drawn(patient: Patient) -> Iterator[Check]:
             yield f"Simulated: {name}", "Within 10%", result, within == len(values)
 
 
+def objects(ct: Path) -> Iterator[Check]:
+    """All that `monteret report --out` writes for each series."""
+    with TemporaryDirectory() as scratch:
+        site, store = Site(Path(scratch)), Path(mkdtemp(dir=scratch))
+        for name in PATIENTS:
+            site.run("report", ct.absolute() / name / "dicom", "--out", f"out/{name}").check_returncode()
+        files = sorted(site.folder.glob("out/**/*.dcm"))
+        verdicts = [subprocess.run([program("dciodvfy"), each], capture_output=True, text=True) for each in files]
+        valid = sum("Error" not in each.stderr for each in verdicts)
+        with receivers.orthanc(store) as pacs:
+            stored = sum(pacs.call("storescu", "--required", each).wait() == 0 for each in files)
+    result = f"Of {len(files)}, {valid} valid and {stored} stored"
+    yield "DICOM objects: `dciodvfy` and Orthanc", "All", result, valid == stored == len(files) > 0
+
+
 def _listed(values: set[Side] | set[State]) -> str:
     return " and ".join(sorted(values)) or "none"
 
@@ -136,7 +154,7 @@ def main() -> None:
     parts = outlines(patients["lung1-002"], ct / "lung1-002"), findings(patients), stability(patients)
     heading("Check", "Target", "Result", "Met")
     missed = 0
-    for *cells, is_met in (check for part in (*parts, drawn(patients[LIDC[0]])) for check in part):
+    for *cells, is_met in (check for part in (*parts, drawn(patients[LIDC[0]]), objects(ct)) for check in part):
         row(*cells, "Yes" if is_met else "**No**")
         missed += not is_met
     sys.exit(bool(missed))

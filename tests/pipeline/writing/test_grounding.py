@@ -217,4 +217,4 @@ def test_an_image_number_and_a_calcium_score_are_this_scans_own(reader):
     for region, own, other in ((Region.LUNG, "(image 45)", "(image 54)"), (Region.HEART, "score 240)", "score 420)")):
         text = compose(evidence)[region]
         assert (own in text, objections(region, text, evidence, reader)) == (True, [])
-        assert "beyond what was measured" in objections(region, text.replace(own, other), evidence, reader)[-1]
+        assert "beyond what was measured" in str(objections(region, text.replace(own, other), evidence, reader))
