@@ -112,11 +112,14 @@ def receive(bench: Bench) -> Iterator[Check]:
     for senders in (1, 4):
         rates = defaultdict(list)
         for _ in range(bench.runs):
-            for start in (receivers.monteret, receivers.orthanc, receivers.storescp):
+            for start in (receivers.monteret, receivers.orthanc, receivers.orthanc_by_default, receivers.storescp):
                 with start(bench.folder()) as receiver:
                     rates[start.__name__].append(receiver.images_per_second(bench.files, senders))
-        ours, orthanc, storescp = map(median, rates.values())
-        result = f"{ours:.0f} images/s, {ours / orthanc:.1f} times Orthanc's {orthanc:.0f}; storescp {storescp:.0f}"
+        ours, orthanc, by_default, storescp = map(median, rates.values())
+        result = f"{ours:.0f} images/s, {ours / orthanc:.1f} times Orthanc's {orthanc:.0f}"
+        result += (
+            f", and {ours / by_default:.1f} times its {by_default:.0f} with its default PDU; storescp {storescp:.0f}"
+        )
         yield f"Durable receive, {senders} sender{'s' * (senders > 1)}", "2 times Orthanc", result, ours >= 2 * orthanc
 
 

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from secrets import token_hex
@@ -55,7 +55,7 @@ def serving(site: Site) -> Iterator[Site]:
 
 
 @contextmanager
-def orthanc(folder: Path) -> Iterator[Receiver]:
+def orthanc(folder: Path, pdu: int = DCMTK_PDU) -> Iterator[Receiver]:
     """It syncs each file, as it does by default. It cannot bind to loopback, so its AE title is a secret."""
     receiver = Receiver(free_port(), f"ORTHANC{token_hex(4).upper()}")
     settings = {
@@ -65,11 +65,16 @@ def orthanc(folder: Path) -> Iterator[Receiver]:
         "DicomPort": receiver.port,
         "DicomAet": receiver.ae_title,
         "DicomCheckCalledAet": True,
-        "MaximumPduLength": DCMTK_PDU,
+        "MaximumPduLength": pdu,
     }
     (folder / "orthanc.json").write_text(json.dumps(settings))
     with _running([program("Orthanc"), folder / "orthanc.json"], receiver):
         yield receiver
+
+
+def orthanc_by_default(folder: Path) -> AbstractContextManager[Receiver]:
+    """With the PDU that it comes with."""
+    return orthanc(folder, 16384)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from sqlalchemy import Connection, Engine, Row, func, text, update
 from pipeline.errors import RefusedError
 from scp_node import audit
 from scp_node.dimse.commands import Request
+from scp_node.express import Express
 from scp_node.instance import CT_CLASSES, TEXT_REPORT_CLASSES, DataSet, Instance, file_header
 from scp_node.schema import StudyState, studies
 from scp_node.settings import DicomSettings
@@ -56,8 +58,8 @@ class Sender:
 
     ae_title: str
     address: str
-    series: set[tuple[int, str]] = field(default_factory=set)
-    """What it has sent so far, by the study's ID and the series' UID."""
+    series: dict[tuple[str, str], int] = field(default_factory=dict)
+    """The study's ID for what it has sent so far, by the study's folder and the series' UID."""
 
     def __str__(self) -> str:
         return f"{self.ae_title}@{self.address}"
@@ -72,6 +74,10 @@ class Intake:
     on_report: Callable[[Connection, Path, str], None] = lambda *_: None
     """Gets each Structured Report of text and its sender, with no study locked, before it is acknowledged."""
 
+    @cached_property
+    def express(self) -> Express:
+        return Express(self.engine)
+
     @property
     def max_bytes(self) -> int:
         return self.settings.max_instance_mb << 20
@@ -80,13 +86,17 @@ class Intake:
         """Once this returns, the instance survives a power cut and its study will be looked at."""
         header = file_header(request.sop_class_uid, request.sop_uid, syntax)
         with self.spool.receiving(self._limited(header, data)) as arrival:
-            data_set = DataSet(arrival.file, len(header), syntax, self.max_bytes)
+            data_set = DataSet(arrival.content, len(header), syntax, self.max_bytes)
             instance = Instance.of(data_set, request.sop_uid)
-            name = self.spool.keep(arrival, folder_of(instance.study_uid, instance.patient_id, instance.issuer))
+            folder = folder_of(instance.study_uid, instance.patient_id, instance.issuer)
+            study_id = sender.series.get((folder, instance.series_uid))
+            name = self.spool.keep(arrival, folder, is_known=bool(study_id))
+            if study_id and not request.is_urgent and self._add_at_once(study_id, instance, name):
+                return
             with self.engine.begin() as connection:
                 study = _locked_study(connection, instance, sender)
                 is_urgent = request.is_urgent or sender.ae_title in self.urgent_callers
-                if (study.id, instance.series_uid) not in sender.series:
+                if study.id != study_id:
                     is_urgent = is_urgent or data_set.is_urgent()
                     detail = f"series {instance.series_uid}"
                     audit.record(connection, str(sender), audit.Action.RECEIVED, study.id, detail)
@@ -94,12 +104,12 @@ class Intake:
         if instance.sop_class_uid in TEXT_REPORT_CLASSES:
             with self.engine.begin() as connection:
                 self.on_report(connection, self.spool.root / name, str(sender))
-        sender.series.add((study.id, instance.series_uid))
+        sender.series[folder, instance.series_uid] = study.id
 
     def part_with(self, sender: Sender) -> None:
         """A sender that has released its association has probably sent all, so the analysis need not wait."""
         with self.engine.begin() as connection:
-            for study_id in sorted({study_id for study_id, _ in sender.series}):
+            for study_id in sorted(set(sender.series.values())):
                 connection.execute(
                     update(studies)
                     .where(studies.c.id == study_id, studies.c.state == StudyState.RECEIVING)
@@ -113,6 +123,12 @@ class Intake:
             if (size := size + len(piece)) > self.max_bytes:
                 raise RefusedError("it is larger than dicom.max_instance_mb")
             yield piece
+
+    def _add_at_once(self, study_id: int, instance: Instance, name: str) -> bool:
+        """No purge can have come between: retention spares a study that is receiving, and a person's deletes its row."""
+        limits = {"most": self.settings.max_study_instances, "quiet": timedelta(seconds=self.settings.quiet_seconds)}
+        values = vars(instance) | limits | {"study_id": study_id, "path": name}
+        return instance.sop_class_uid in CT_CLASSES and self.express.add(values)
 
     def _record(
         self, connection: Connection, study: Row[Any], instance: Instance, name: str, sender: Sender, *, is_urgent: bool

@@ -3,7 +3,7 @@
 import logging
 import socket
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from threading import BoundedSemaphore, Event
 
 from sqlalchemy.exc import SQLAlchemyError
@@ -26,7 +26,10 @@ _BY_THE_PROVIDER = (2, 0)
 def listening(intake: Intake) -> Iterator[None]:
     """Serve in background threads for the length of the block."""
     settings, receiver = intake.settings, _Receiver(intake)
-    with serving(settings.host, settings.port, settings.tls_context(), receiver.serve, "dicom"):
+    with (
+        closing(intake.express),
+        serving(settings.host, settings.port, settings.tls_context(), receiver.serve, "dicom"),
+    ):
         try:
             yield
         finally:

@@ -12,6 +12,8 @@ from pathlib import Path
 from secrets import token_hex
 from typing import BinaryIO
 
+from scp_node.uncached import UncachedWriter
+
 INCOMING = "incoming"
 ABANDONED_AFTER_S = 3600
 _DIGITS = 32
@@ -22,7 +24,8 @@ class Arrival:
     """A file that is whole, but not yet durable or named."""
 
     path: Path
-    file: BinaryIO
+    descriptor: int
+    content: BinaryIO
     digest: str
 
 
@@ -58,24 +61,29 @@ class Spool:
         path, digest = self.root / INCOMING / f"{token_hex(16)}.partial", sha256()
         try:
             with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), "w+b") as file:
+                writer = UncachedWriter(file.fileno())
                 for piece in pieces:
-                    file.write(piece)
+                    writer.write(piece)
                     digest.update(piece)
-                file.flush()
-                yield Arrival(path, file, digest.hexdigest()[:_DIGITS])
+                yield Arrival(path, file.fileno(), writer.finish() or file, digest.hexdigest()[:_DIGITS])
         finally:
             path.unlink(missing_ok=True)
 
-    def keep(self, arrival: Arrival, folder: str) -> str:
-        """Name a file for its content, so that it survives a power cut. The name is relative to the spool."""
+    def keep(self, arrival: Arrival, folder: str, *, is_known: bool = False) -> str:
+        """Name a file for its content, so that it survives a power cut. The name is relative to the spool.
+
+        `is_known` says that the caller has kept a file in this folder before, so that the folder is durable.
+        """
+        is_known = is_known and (self.root / folder).exists()
         name = f"{folder}/{arrival.digest}.dcm"
         path = self.root / name
-        path.parent.parent.mkdir(mode=0o700, exist_ok=True)
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        os.fsync(arrival.file.fileno())
+        if not is_known:
+            path.parent.parent.mkdir(mode=0o700, exist_ok=True)
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+        os.fsync(arrival.descriptor)
         arrival.path.replace(path)
         # A folder that exists may be one that another sender has made and not yet synced.
-        for parent in path.parents[:3]:
+        for parent in path.parents[: 1 if is_known else 3]:
             sync_folder(parent)
         return name
 

@@ -1,5 +1,7 @@
 """The command and its global options."""
 
+import atexit
+import gc
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -57,6 +59,9 @@ def options(
 
 
 def main() -> None:
+    # A short command is mostly imports, whose objects the collector would walk again and again, and once more at exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     log_for_a_command()
     try:
         app(prog_name="monteret")

@@ -1,12 +1,14 @@
 import os
+import random
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from pydicom.uid import BasicTextSRStorage, CTImageStorage, DeflatedExplicitVRLittleEndian, ExplicitVRLittleEndian
-from sqlalchemy import text, update
+from sqlalchemy import select, text, update
 
 from pipeline.errors import DamagedInputError, RefusedError
 from scp_node.completion import queue_studies
@@ -56,6 +58,29 @@ def test_the_file_and_its_folders_are_synced_before_the_row_exists(intake, monke
     [file] = spooled(intake)
     assert synced[0].suffix == ".partial"
     assert synced[1:] == list(file.parents[:3])
+
+
+@pytest.mark.parametrize("size", [0, 4096, 5000, (1 << 20) - 1, 1 << 20, (2 << 20) + 77])
+def test_a_file_of_any_size_is_written_whole(intake, size):
+    content = random.Random(size).randbytes(size)
+    with intake.spool.receiving(content[at : at + 70_001] for at in range(0, size, 70_001)) as arrival:
+        arrival.content.seek(0)
+        assert arrival.content.read() == arrival.path.read_bytes() == content
+
+
+def test_the_later_images_of_a_series_count_as_the_first_do(intake, database):
+    intake, sender = replace(intake, settings=DicomSettings(max_study_instances=4)), Sender("CT1", "127.0.0.1")
+    with closing(intake.express):
+        for number in (1, 2, 2, 3):
+            store(intake, sender, SOPInstanceUID=f"2.25.{number}")
+        with database.engine.begin() as connection:
+            express = "pg_stat_activity WHERE query LIKE '_WITH study%' AND datname = current_database()"
+            lost = connection.scalar(text(f"SELECT count(pg_terminate_backend(pid, 5000)) FROM {express}"))
+        store(intake, sender, SOPInstanceUID="2.25.4")
+        with pytest.raises(RefusedError, match="max_study_instances"):
+            store(intake, sender, SOPInstanceUID="2.25.5")
+    with database.engine.connect() as connection:
+        assert (lost, *connection.execute(select(studies.c.instances, studies.c.revision)).one()) == (1, 4, 4)
 
 
 def test_a_failed_write_leaves_no_file_and_no_row(intake, monkeypatch):

@@ -1,0 +1,56 @@
+"""Writing past the page cache. A file that is synced at once only takes longer through it."""
+
+import errno
+import fcntl
+import mmap
+import os
+import threading
+from contextlib import suppress
+from io import BytesIO
+
+BUFFER_BYTES = 1 << 20
+_BLOCK = 4096
+_own = threading.local()
+
+
+class UncachedWriter:
+    """One at a time in each thread. Where a file system has no direct writes, it makes plain ones."""
+
+    def __init__(self, descriptor: int) -> None:
+        if not hasattr(_own, "buffer"):
+            _own.buffer = memoryview(mmap.mmap(-1, BUFFER_BYTES))  # Aligned, as direct writes must be.
+        self._descriptor, self._buffer = descriptor, _own.buffer
+        self._filled, self._has_spilled = 0, False
+        with suppress(OSError):
+            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_DIRECT)
+
+    def write(self, piece: bytes | memoryview) -> None:
+        while piece:
+            count = min(len(piece), BUFFER_BYTES - self._filled)
+            self._buffer[self._filled : self._filled + count] = piece[:count]
+            self._filled, piece = self._filled + count, piece[count:]
+            if self._filled == BUFFER_BYTES:
+                self._write(self._buffer)
+                self._filled, self._has_spilled = 0, True
+
+    def finish(self) -> BytesIO | None:
+        """All that was written, if it fitted the buffer. The descriptor is a plain one again."""
+        whole_blocks = self._filled - self._filled % _BLOCK
+        self._write(self._buffer[:whole_blocks])
+        self._make_plain()
+        self._write(self._buffer[whole_blocks : self._filled])
+        return None if self._has_spilled else BytesIO(self._buffer[: self._filled])
+
+    def _write(self, data: memoryview) -> None:
+        while data:
+            try:
+                written = os.write(self._descriptor, data)
+            except OSError as error:
+                if error.errno != errno.EINVAL:
+                    raise
+                self._make_plain()
+                written = os.write(self._descriptor, data)
+            data = data[written:]
+
+    def _make_plain(self) -> None:
+        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
