@@ -125,7 +125,7 @@ class Intake:
             yield piece
 
     def _add_at_once(self, study_id: int, instance: Instance, name: str) -> bool:
-        """No purge can have come between: retention spares a study that is receiving, and a person's deletes its row."""
+        """No purge can have come between: retention spares a receiving study, and a person's deletes its row."""
         limits = {"most": self.settings.max_study_instances, "quiet": timedelta(seconds=self.settings.quiet_seconds)}
         values = vars(instance) | limits | {"study_id": study_id, "path": name}
         return instance.sop_class_uid in CT_CLASSES and self.express.add(values)
