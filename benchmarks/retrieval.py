@@ -35,7 +35,7 @@ FROM kb_entries JOIN kb_patterns USING (version_id, region, pattern) ORDER BY re
 CREATE INDEX ON flat (region);
 ANALYZE flat
 """
-# It keeps any 100 of the candidates that tie, so it has less to re-rank than the knowledge base has.
+# It keeps only some of the candidates that tie, so it has less to re-rank than the knowledge base has.
 PLAIN_SCAN = """
 WITH nearest AS MATERIALIZED (
     SELECT * FROM flat WHERE region = %(region)s ORDER BY conditions <-> %(conditions)s::vector LIMIT %(candidates)s

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from monteret.settings import Settings
 
 BundleOption = Annotated[
-    str | None, typer.Option(metavar="B", help="A bundle's name or folder, instead of model.bundle.")
+    str | None, typer.Option(metavar="B", help="A bundle's name, folder or hub name, instead of model.bundle.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 LimitOption = Annotated[int, typer.Option(metavar="N", min=0, max=10**9, help="The latest N. 0: all.")]
