@@ -89,8 +89,8 @@ def test_a_purged_study_that_had_no_draft_starts_afresh(node):
 def test_an_instance_that_a_purge_overtakes_is_not_acknowledged(done, monkeypatch):
     keep = type(done.intake.spool).keep
 
-    def overtaken(*arguments):
-        name = keep(*arguments)
+    def overtaken(*arguments, **options):
+        name = keep(*arguments, **options)
         sweep(done)
         return name
 

@@ -173,9 +173,10 @@ def test_a_killed_run_is_taken_up_where_it_was(in_float32, short_job, tmp_path):
 
 
 def test_two_processes_take_the_steps_that_one_would(in_float32, short_job, tmp_path):
-    # Batch statistics would differ between one process and two, so this encoder has no convolutions.
+    # Batch statistics would differ between one process and two, so nothing after the classifier may use any.
     recipe = tmp_path / "recipe.toml"
-    recipe.write_text(recipe.read_text().replace("stem = [8], patch = [2, 2, 2]", "patch = [4, 4, 4]"))
+    without_stem = recipe.read_text().replace("stem = [8], patch = [2, 2, 2]", "patch = [4, 4, 4]")
+    recipe.write_text(without_stem.replace(", summarised = true", ""))
     train(toy_job(recipe, tmp_path / "one"))
     launch = [
         "-m",
