@@ -7,8 +7,9 @@ INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint r
 demo: .venv/product
 	$(BIN)/monteret demo
 
+# The tests start many processes, which cached bytecode makes twice as quick. The slowest files sort first.
 test: .venv/everything
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/everything
 	$(BIN)/ruff check .

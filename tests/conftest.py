@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -13,6 +15,7 @@ pytest_plugins = [
     "tests.support.scripted_node",
 ]
 
+gc.set_threshold(100_000)  # With PyTorch loaded, each full collection walks a million objects.
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

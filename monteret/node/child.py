@@ -4,6 +4,7 @@ It reads its settings as one line of standard input, and answers with one line: 
 and the reason why it cannot start. It ends when its input closes, so it never outlives its supervisor.
 """
 
+import gc
 import logging
 import os
 import sys
@@ -21,6 +22,7 @@ log = logging.getLogger("monteret")
 
 
 def main(name: str) -> None:
+    gc.disable()  # What is made before it is ready stays for good, so collecting would only slow the start.
     settings = Settings.model_validate_json(sys.stdin.readline())
     log_for_a_service(name, settings.log.format)
     Thread(target=_end_with_supervisor, daemon=True).start()
@@ -36,6 +38,8 @@ def main(name: str) -> None:
         with migrated_database(settings) as database:
 
             def ready() -> None:
+                gc.freeze()
+                gc.enable()
                 start_beating(database.engine, name)
                 say(ExitCode.DONE)
 

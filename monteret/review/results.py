@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
-from scipy.stats import permutation_test
 from sqlalchemy import Connection
 
 from monteret.review.store import SCALE, Review, Severities, ratings_of
@@ -91,6 +90,8 @@ def _severity(name: str, is_model: bool, group: Sequence[ByCase], patients: Mapp
 
 def _paired_p(differences: Sequence[float]) -> float | None:
     """By swapping the systems within patients. A bootstrap's p would call three like cases significant."""
+    from scipy.stats import permutation_test  # Half a second, which the console's start need not take.
+
     if len(differences) < 2:
         return None
     test = permutation_test([differences], np.sum, permutation_type="samples", n_resamples=SWAPS, random_state=0)

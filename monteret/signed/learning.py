@@ -4,11 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import Connection, Engine, Row, Select, exists, select, update
 
-from pipeline.bundle import Bundle
 from pipeline.reading.raw_reports import NO_FINDINGS, RawReport, objection_to, scrubbed_texts
 from pipeline.reading.reader import Reader
 from pipeline.retrieval import Record
@@ -16,6 +15,9 @@ from pipeline.terms import Region
 from retrieval_db.knowledge import KnowledgeBase
 from scp_node.schema import NOTICE_VERSION, drafts, studies
 from scp_node.schema import signed_reports as reports
+
+if TYPE_CHECKING:
+    from pipeline.bundle import Bundle
 
 NEAR_COPY = "it is a near-copy of our own draft"
 COPIED_SHARE = 0.7
@@ -47,7 +49,7 @@ def to_learn(*, again: bool = False) -> Select[Any]:
 
 
 def learn(
-    engine: Engine, bundle: Bundle, *, again: bool = False, on_progress: Callable[[float], None] = lambda _: None
+    engine: Engine, bundle: "Bundle", *, again: bool = False, on_progress: Callable[[float], None] = lambda _: None
 ) -> Lesson:
     """Each report is offered once, so that a rollback lasts. `again` offers all that are still stored."""
     knowledge, left_out, offered = KnowledgeBase(engine), Counter[str](), []

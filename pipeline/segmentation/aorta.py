@@ -1,7 +1,7 @@
 """The descending aorta, which bulges into the lung like a mass and lies where fluid does."""
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 
 from pipeline.segmentation import morphology as shape
 from pipeline.segmentation.chest import Chest
@@ -52,10 +52,13 @@ def _roundness(hu: Field) -> Field:
     """For each radius, how much of a circle round each voxel is an edge that is brighter on the inside."""
     dy, dx = np.gradient(hu, axis=(1, 2))
     edges = ((dy + 1j * dx) / (np.hypot(dy, dx) + EDGE_HU_PER_VOXEL)).astype(np.complex64)
-    scores = []
+    height, width = hu.shape[1:]
+    size = [fft.next_fast_len(each + 2 * voxels(RADII_MM[-1]) + 2) for each in (height, width)]
+    spectrum, scores = fft.fft2(edges, size), []
     for radius in map(voxels, RADII_MM):
         y, x = np.mgrid[-radius - 1 : radius + 2, -radius - 1 : radius + 2]
         ring = np.clip(1 - np.abs(np.hypot(y, x) - radius), 0, None)
         kernel = (ring / ring.sum() * np.exp(-1j * np.arctan2(x, y))).astype(np.complex64)
-        scores.append(signal.fftconvolve(edges, kernel[None], mode="same", axes=(1, 2)).real)
+        convolved = fft.ifft2(spectrum * fft.fft2(kernel, size)).real
+        scores.append(convolved[:, radius + 1 :, radius + 1 :][:, :height, :width])
     return np.stack(scores)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pydicom.dataset import Dataset
 from pydicom.sr.codedict import codes as standard
 from scipy import ndimage
-from skimage.measure import approximate_polygon, find_contours
+from skimage import measure
 
 from pipeline import codes
 from pipeline.codes import Concept
@@ -151,8 +151,8 @@ def _stored_points(key: KeySlice) -> NDArray[np.float64]:
     pixels = np.argwhere(key.inside)
     nearest = pixels[np.linalg.norm(pixels - key.pixel_yx, axis=1).argmin()]
     piece = ndimage.binary_fill_holes(turn_back(pieces == pieces[tuple(nearest)]))
-    contour = max(find_contours(np.pad(piece, 1), 0.5), key=len) - 1
+    contour = max(measure.find_contours(np.pad(piece, 1), 0.5), key=len) - 1
     tolerance_px = 0.3
-    while len(points := approximate_polygon(contour, tolerance_px)) > MOST_POINTS:
+    while len(points := measure.approximate_polygon(contour, tolerance_px)) > MOST_POINTS:
         tolerance_px *= 2
     return np.asarray(points)

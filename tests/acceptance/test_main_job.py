@@ -12,6 +12,7 @@ from monteret.demo.peers import stand_in_pacs, stand_in_ris
 from tests.support.data import CHEST_PATIENTS
 from tests.support.needs import program
 from tests.support.peers import HOST, free_port, wait_for
+from tests.support.small_studies import write_study
 
 PROPOSE = {"4dlung-113": "--propose-j2k-lossless", "ricord-1a-001012": "--propose-lossless"}
 
@@ -68,7 +69,7 @@ def test_a_chest_ct_comes_back_as_an_sr_in_its_study_and_as_an_oru(bare_site, ct
 
 def test_every_chest_patient_gets_one_draft_and_the_others_a_reason(site, ct, ris):
     site.configure(ris=[{"name": "ris", "host": HOST, "port": ris.port}], dicom={"quiet_seconds": 3})
-    site.serve()
+    site.serve("--roles", "receiver,worker")
     names = [*CHEST_PATIENTS, "head-tilted", "abdomen-pelvis"]
     images = {name: push(site, ct, name) for name in names}
     site.wait_for_log("is skipped", count=2)
@@ -84,34 +85,35 @@ def test_every_chest_patient_gets_one_draft_and_the_others_a_reason(site, ct, ri
     assert received == sorted((images[name].PatientID, images[name].StudyInstanceUID) for name in CHEST_PATIENTS)
 
 
-def test_nothing_is_lost_when_everything_is_killed_or_a_peer_is_away(bare_site, ct):
+def test_nothing_is_lost_when_everything_is_killed_or_a_peer_is_away(bare_site):
     site, pacs_port, ris_port = bare_site, free_port(), free_port()
     site.configure(
         pacs=[{"name": "pacs", "host": HOST, "port": pacs_port, "ae_title": "PACS"}],
         ris=[{"name": "ris", "host": HOST, "port": ris_port}],
     )
     site.serve("--roles", "receiver")
-    push(site, ct, "4dlung-113")
+    site.push(*(files := write_study(1, site.folder / "study")))
     site.kill()
 
-    site.serve()
+    site.serve("--roles", "worker")
     with stand_in_pacs(site.folder / "pacs", pacs_port) as pacs:
         site.wait_for_log("to pacs:pacs is delivered")
         site.wait_for_log("to ris:ris is pending")
     [sr] = map(dcmread, pacs.folder.glob("*.dcm"))
-    assert len(sr.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence[0].ReferencedSOPSequence) == 99
+    [series] = sr.CurrentRequestedProcedureEvidenceSequence[0].ReferencedSeriesSequence
+    assert len(series.ReferencedSOPSequence) == len(files)
     site.kill()
 
     with stand_in_ris(site.folder / "ris", ris_port) as ris:
-        site.serve()
+        site.serve("--roles", "worker")
         site.wait_for_log("to ris:ris is delivered")
     assert len(list(ris.folder.glob("*.hl7"))) == 1
 
 
-def test_a_hung_analysis_is_stopped_and_the_study_fails_visibly(site, ct):
+def test_a_hung_analysis_is_stopped_and_the_study_fails_visibly(site):
     site.configure(worker={"timeout_seconds": 0.05, "attempts": 1})
-    site.serve()
-    push(site, ct, "4dlung-113")
+    site.serve("--roles", "receiver,worker")
+    site.push(*write_study(1, site.folder / "study"))
     site.wait_for_log("The drafter ended")
     site.wait_for_log("is failed")
     assert "cut off" in site.status()["recent"][0]["reason"]

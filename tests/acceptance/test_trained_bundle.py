@@ -10,11 +10,11 @@ def test_a_bundle_that_train_made_serves_a_real_scan(site, ct, ris, tiny_folder)
     assert trained.returncode == 0, trained.stderr
 
     site.configure(model={"bundle": "run/bundle"}, ris=[{"name": "ris", "host": HOST, "port": ris.port}])
-    refused = site.run("serve")
+    refused = site.run("serve", "--roles", "worker")
     assert (refused.returncode, "model.allow_simulated" in refused.stderr) == (2, True)
 
     site.configure(model={"allow_simulated": True}, agents={"rounds": 1, "max_answer_tokens": 8})
-    site.serve()
+    site.serve("--roles", "receiver,worker")
     site.push("--propose-jls-lossless", ct / "lidc-0001" / "dicom")
     site.wait_for_log("is delivered")
 

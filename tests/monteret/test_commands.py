@@ -42,7 +42,7 @@ def test_a_wrong_bundle_stops_the_node_from_starting(site):
 
 
 def test_the_profile_with_no_grounding_check_is_never_served(site):
-    assert_refused(site.run("serve", MONTERET_MODEL__PROFILE="paper"), 2, "model.profile")
+    assert_refused(site.run("serve", "--roles", "worker", MONTERET_MODEL__PROFILE="paper"), 2, "model.profile")
 
 
 def test_a_port_in_use(site):

@@ -1,5 +1,6 @@
 """A model and a cohort that train in seconds. Run as a module, it trains them: ... RECIPE OUT."""
 
+import gc
 import os
 import sys
 from dataclasses import dataclass
@@ -96,6 +97,7 @@ def toy_job(recipe_file, out, **changes):
 
 
 if __name__ == "__main__":
+    gc.set_threshold(100_000)
     import torch
 
     from training.learning.run import train
