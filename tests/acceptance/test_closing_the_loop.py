@@ -246,6 +246,7 @@ def test_an_admin_replays_a_dead_message(loop, page, database_server):
     log_in(page)
     page.goto("/studies/2")
     page.get_by_role("button", name="Replay").click()
+    expect(page.get_by_role("button", name="Replay")).to_have_count(0)
     loop.site.wait_for_log("Message 2 to ris:ris is delivered", count=2)
     page.reload()
     expect(page.locator("#deliveries .state")).to_have_text("delivered")
