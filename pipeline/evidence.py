@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
 
 
 class Value(BaseModel):
@@ -42,6 +42,10 @@ class Finding(Value):
     """Keys end in their unit: `diameter_mm`, `volume_ml`, `depth_mm`, `share_percent`, `cardiothoracic_ratio`."""
     zone: Zone | None = None
     extent: Extent | None = None
+    kind: Kind | None = None
+    """None where it is not sure."""
+    probability: float | None = None
+    """That it is real, where a calibrated detector found it."""
     state: State | None = None
     """Its own, since one lesion can be in doubt beside a sure one. None stands for its condition's."""
     remark: str | None = None

@@ -88,6 +88,21 @@ class Extent(StrEnum):
     SEVERE = "severe"
 
 
+class Kind(StrEnum):
+    """What sort of nodule, device or arterial calcium a finding is."""
+
+    SOLID = "solid"
+    PART_SOLID = "part_solid"
+    GROUND_GLASS = "ground_glass"
+    CALCIFIED = "calcified"
+
+    STERNAL_WIRES = "sternal_wires"
+    LEADS = "leads"
+    CLIPS = "clips"
+
+    AORTIC = "aortic"
+
+
 class Coverage(StrEnum):
     """How much of a region the scan shows."""
 
