@@ -16,10 +16,10 @@ MAX_ZIP_RATIO = 100
 SMALL_ZIP_BYTES = 2**30
 
 
-def check_size(shape: tuple[int, ...]) -> None:
+def check_size(shape: tuple[int, ...], least_slices: int = MIN_SLICES) -> None:
     """`shape` starts with the number of slices."""
-    if shape[0] < MIN_SLICES:
-        raise IneligibleError(f"too few slices for a volume ({shape[0]}; at least {MIN_SLICES} are needed)")
+    if shape[0] < least_slices:
+        raise IneligibleError(f"too few slices for a volume ({shape[0]}; at least {least_slices} are needed)")
     if shape[0] > MAX_SLICES:
         raise IneligibleError(f"{shape[0]:,} slices are more than the limit of {MAX_SLICES:,}")
     if math.prod(shape) > MAX_VOXELS:

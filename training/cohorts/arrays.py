@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from pipeline.errors import DamagedInputError, IneligibleError
 from pipeline.scan.hounsfield import looks_like_hounsfield, without_undeclared_padding
-from pipeline.scan.limits import check_size
+from pipeline.scan.limits import MIN_SLICES, check_size
 from pipeline.scan.nifti import SUFFIXES, SWAP_RAS_LPS
 from pipeline.scan.parsing import reading
 from pipeline.tables.report_cells import region_named
@@ -49,13 +49,13 @@ class Array:
         return Scan(Volume(hu, grid), max(grid.spacing_mm))
 
 
-def read_array(path: Path, convert: Callable[[NDArray[Any]], NDArray[Any]]) -> Array:
+def read_array(path: Path, convert: Callable[[NDArray[Any]], NDArray[Any]], least_slices: int = MIN_SLICES) -> Array:
     """A slice at a time, since a large scan that is stored as floats would take gigabytes."""
     with reading(path, "it is cut short, corrupt, or no NIfTI file"), ImageOpener(str(path)) as file:
         image = nibabel.Nifti1Image.from_stream(file.fobj)
         if len(image.shape) < 3 or any(size != 1 for size in image.shape[3:]):
             raise IneligibleError(f"{path} is not one 3D volume (its shape is {spelled(image.shape)})")
-        check_size(image.shape[2::-1])
+        check_size(image.shape[2::-1], least_slices)
         proxy: Any = image.dataobj.reshape(image.shape[:3])  # type: ignore[attr-defined]
         voxels = np.stack([convert(proxy[:, :, index]).T for index in range(image.shape[2])]).T
         file.read(1)  # gzip checks its sum at the end.

@@ -1,0 +1,1 @@
+"""The serving pipeline against the annotations of the development cohort."""

@@ -1,0 +1,1 @@
+"""The learned detector of lung lesions and pleural fluid."""

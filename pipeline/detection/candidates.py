@@ -1,0 +1,133 @@
+"""Candidate lesions: the finder marks them in the whole chest, and the verifier looks at each closely."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import ndimage
+from scipy.special import logit, softmax
+
+from pipeline.detection.weights import Field, Network
+from pipeline.segmentation.resampling import cropped, regrid, volume_on
+from pipeline.volume import Grid, Volume
+
+VOXEL_MM = 1.5
+"""The finder's."""
+STRIDE = 16
+"""Each side of the finder's input is a multiple of this."""
+FAINTEST_PROBABILITY = 0.1
+VIEW_VOXELS = 32
+"""Along each side of the verifier's cube."""
+VIEW_DIAMETERS = 2.4
+VIEW_VOXEL_MM = (0.8, 3.0)
+VIEWS_AT_ONCE = 32
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """The finder's logits."""
+
+    grid: Grid
+    lesion: Field
+    fluid: Field
+
+    @classmethod
+    def of(cls, finder: Network, volume: Volume, searched: Grid) -> Self:
+        grid = regrid(searched, (VOXEL_MM,) * 3)
+        hu = volume_on(volume, grid).hu
+        # Air in place of the mirror image would look like the edge of a lung.
+        missing = [-size % STRIDE for size in hu.shape]
+        padded = np.pad(hu, [(each // 2, each - each // 2) for each in missing], mode="reflect")
+        inside = [slice(each // 2, each // 2 + size) for each, size in zip(missing, hu.shape, strict=True)]
+        lesion, fluid = finder(padded.astype(np.float32)[None, None])[0][0, :, *inside]
+        return cls(grid, lesion, fluid)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A connected piece of the finder's marks."""
+
+    grid: Grid
+    logits: Field
+    """In a box round it, shifted so that its edge is at 0, and negative in any other piece."""
+    finder_logit: float
+
+    @cached_property
+    def position_lps_mm(self) -> tuple[float, float, float]:
+        return self.grid.position_lps_mm(np.argwhere(self.logits > 0).mean(axis=0))
+
+    @cached_property
+    def diameter_mm(self) -> float:
+        """Of a ball of its volume."""
+        return ball_diameter_mm(np.count_nonzero(self.logits > 0) * self.grid.voxel_ml)
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """What the verifier made of a candidate."""
+
+    candidate: Candidate
+    view: Grid
+    outline_logits: Field
+    verifier_logit: float
+    kinds: Field
+    """The probability of each of `NODULE_KINDS`."""
+
+    @property
+    def features(self) -> tuple[float, float, float]:
+        """What the calibration takes."""
+        return self.candidate.finder_logit, self.verifier_logit, float(np.log(self.candidate.diameter_mm / 10))
+
+
+def find_candidates(marks: Marks) -> list[Candidate]:
+    """Surest first. A faint mark is outlined at half its own height."""
+    found = []
+    for box, faint in _pieces(marks.lesion > logit(FAINTEST_PROBABILITY)):
+        peak = float(marks.lesion[box][faint].max())
+        edge = min(0.0, float(logit(0.5 / (1 + np.exp(-peak))) * (peak < 2)))
+        shifted, grid = marks.lesion[box] - np.float32(edge), cropped(marks.grid, box)
+        for part, piece in _pieces(faint & (shifted > 0)):
+            logits = np.where(piece, shifted[part], -np.abs(shifted[part]))
+            found.append(Candidate(cropped(grid, part), logits, float(np.quantile(logits[piece], 0.75)) + edge))
+    return sorted(found, key=lambda each: -each.finder_logit)
+
+
+def verify(verifier: Network, volume: Volume, candidates: Sequence[Candidate]) -> Iterator[Verdict]:
+    """Each is read with its mirror image, and the two readings are averaged."""
+    for first in range(0, len(candidates), VIEWS_AT_ONCE):
+        batch = candidates[first : first + VIEWS_AT_ONCE]
+        views = [view_of(each.position_lps_mm, each.diameter_mm) for each in batch]
+        hu = np.stack([sampled(volume.hu, volume.grid, view) for view in views])[:, None]
+        (outlines, scores), (mirrored_outlines, mirrored_scores) = verifier(hu), verifier(hu[..., ::-1].copy())
+        outlines, scores = (outlines + mirrored_outlines[..., ::-1]) / 2, (scores + mirrored_scores) / 2
+        for candidate, view, outline, score in zip(batch, views, outlines, scores, strict=True):
+            yield Verdict(candidate, view, outline[0], float(score[0]), softmax(score[1:]))
+
+
+def view_of(position_lps_mm: ArrayLike, diameter_mm: float) -> Grid:
+    """The verifier's cube, whose voxels grow with the candidate."""
+    voxel_mm = float(np.clip(VIEW_DIAMETERS * diameter_mm / VIEW_VOXELS, *VIEW_VOXEL_MM))
+    origin = np.asarray(position_lps_mm) - voxel_mm * (VIEW_VOXELS - 1) / 2
+    return Grid.aligned((VIEW_VOXELS,) * 3, (voxel_mm,) * 3, origin)
+
+
+def sampled(values: NDArray[np.int16] | Field, source: Grid, target: Grid, outside: float | None = None) -> Field:
+    """Linear interpolation between grids of any axes. Beyond the source lies `outside`, or else its mirror image."""
+    indices = np.linalg.solve(source.affine_lps, target.affine_lps)
+    mode = "mirror" if outside is None else "grid-constant"
+    return np.asarray(ndimage.affine_transform(values, indices, 0, target.shape, np.float32, 1, mode, outside or 0))
+
+
+def ball_diameter_mm(volume_ml: float) -> float:
+    return float(10 * np.cbrt(6 * volume_ml / np.pi))
+
+
+def _pieces(mask: NDArray[np.bool_]) -> Iterator[tuple[tuple[slice, ...], NDArray[np.bool_]]]:
+    """Each connected piece, in a box with a margin of two voxels."""
+    labels, _ = ndimage.label(mask)
+    for label, tight in enumerate(ndimage.find_objects(labels), start=1):
+        box = tuple(slice(max(each.start - 2, 0), each.stop + 2) for each in tight)
+        yield box, labels[box] == label

@@ -1,0 +1,66 @@
+"""The detector: it finds the nodules, masses and pleural fluid of a scan, and joins them to its anatomy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.detection.candidates import Candidate, Marks, Verdict, find_candidates, verify
+from pipeline.detection.outlining import outlined
+from pipeline.detection.weights import CALIBRATION, SHIPPED, Calibration, Networks
+from pipeline.lesion import Lesion
+from pipeline.segmentation.resampling import bounding_box, cropped
+from pipeline.volume import Grid, Mask, Volume
+
+SEARCH_MARGIN_MM = 12
+"""Round the box that holds the lungs."""
+BESIDE_LUNG_MM = 6
+"""A lesion that lies farther than this from the lungs' outline is some other organ's."""
+MOST_CANDIDATES = 96
+LEAST_DIAMETER_MM = 3
+LEAST_PROBABILITY = 0.05
+
+
+@dataclass(frozen=True)
+class Detector:
+    networks: Networks
+    calibration: Calibration
+
+    def lesions(self, volume: Volume, verdicts: Sequence[Verdict]) -> tuple[Lesion, ...]:
+        """Most probable first. Of two that lie in each other, the more probable stays."""
+        scored = sorted(((self.calibration.probability(v.features), v) for v in verdicts), key=lambda each: -each[0])
+        found: list[Lesion] = []
+        for probability, verdict in scored:
+            lesion = outlined(verdict, probability, volume) if probability >= LEAST_PROBABILITY else None
+            if lesion and not any(_holds(each.mask, each.grid, lesion.position_lps_mm) for each in found):
+                found.append(lesion)
+        return tuple(found)
+
+
+def search(networks: Networks, volume: Volume, lungs: Mask, grid: Grid) -> tuple[Marks, list[Verdict]]:
+    """Both networks' work in and beside `lungs`, a mask on `grid`. A central tumour lies outside such a mask."""
+    margin = round(SEARCH_MARGIN_MM / grid.spacing_mm[1])
+    marks = Marks.of(networks.finder, volume, cropped(grid, bounding_box(lungs, margin)))
+    sizeable = (each for each in find_candidates(marks) if each.diameter_mm >= LEAST_DIAMETER_MM)
+    candidates = [each for each in sizeable if _is_beside(each, lungs, grid)][:MOST_CANDIDATES]
+    return marks, list(verify(networks.verifier, volume, candidates))
+
+
+@cache
+def open_detector(folder: Path = SHIPPED) -> Detector:
+    return Detector(Networks.read(folder), Calibration.read(folder / CALIBRATION))
+
+
+def _is_beside(candidate: Candidate, lungs: Mask, grid: Grid) -> bool:
+    to_grid = np.linalg.solve(grid.affine_lps, candidate.grid.affine_lps)
+    voxels = np.argwhere(candidate.logits > 0) @ to_grid[:3, :3].T + to_grid[:3, 3]
+    steps = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]) * BESIDE_LUNG_MM / grid.spacing_mm
+    around = np.clip(np.rint(voxels[:, None] + steps).astype(int), 0, np.array(grid.shape) - 1)
+    return bool(lungs[*around.T].any())
+
+
+def _holds(mask: Mask, grid: Grid, position_lps_mm: tuple[float, float, float]) -> bool:
+    index = np.rint(grid.index_zyx(position_lps_mm)).astype(int)
+    return bool(((index >= 0) & (index < grid.shape)).all() and mask[tuple(index)])

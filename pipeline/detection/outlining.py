@@ -1,0 +1,66 @@
+"""From a verified candidate to a lesion on the scan's own voxels. The constants are ours."""
+
+from itertools import product
+
+import numpy as np
+from scipy import ndimage
+
+from pipeline.detection.candidates import VOXEL_MM, Verdict, sampled
+from pipeline.detection.weights import NODULE_KINDS, Field
+from pipeline.lesion import Lesion
+from pipeline.segmentation.resampling import bounding_box, cropped
+from pipeline.segmentation.tissue import AERATED_HU
+from pipeline.terms import Kind
+from pipeline.volume import Grid, Mask, Volume
+
+SURE_KIND = 0.6
+LARGEST_NAMED_MM = 30
+"""The verifier learns kinds from nodules alone."""
+CALCIFIED_HU = 200
+"""The usual mark of calcium in a nodule. Half of its core must reach it, since a cancer can hold a fleck."""
+OUTSIDE_LOGIT = -10.0
+
+
+def outlined(verdict: Verdict, probability: float, volume: Volume) -> Lesion | None:
+    """By whichever network saw it on the finer voxels. None if it lies between the scan's voxels."""
+    candidate = verdict.candidate
+    sources = [(candidate.logits, candidate.grid)]
+    if verdict.view.spacing_mm[0] < VOXEL_MM:
+        sources.insert(0, (verdict.outline_logits, verdict.view))
+    for logits, source in sources:
+        box = _box_of(source, volume.grid)
+        grid = cropped(volume.grid, box)
+        if (mask := _largest_piece(sampled(logits, source, grid, OUTSIDE_LOGIT) > 0)).any():
+            near = bounding_box(mask, margin=4)
+            return _measured(mask[near], volume.hu[box][near].astype(np.float32), cropped(grid, near), verdict, probability)
+    return None
+
+
+def _measured(mask: Mask, hu: Field, grid: Grid, verdict: Verdict, probability: float) -> Lesion:
+    in_slice = np.ones((1, 3, 3), bool)
+    depth_mm = ndimage.distance_transform_edt(mask, grid.spacing_mm)
+    attenuation_hu = float(np.median(hu[depth_mm >= depth_mm.max() / 2]))
+    edge = ndimage.binary_dilation(mask, in_slice, iterations=2)
+    shell = hu[ndimage.binary_dilation(edge, in_slice, iterations=2) & ~edge]
+    kind = _kind(verdict.kinds, attenuation_hu) if verdict.candidate.diameter_mm <= LARGEST_NAMED_MM else None
+    return Lesion(mask, grid, probability, kind, attenuation_hu, float(np.mean(shell < AERATED_HU)) if shell.size else 0)
+
+
+def _kind(probabilities: Field, attenuation_hu: float) -> Kind | None:
+    """Calcified, which reads as benign, only where the network and the attenuation agree."""
+    odds = dict(zip(NODULE_KINDS, probabilities, strict=True))
+    if odds[Kind.CALCIFIED] < SURE_KIND or attenuation_hu < CALCIFIED_HU:
+        odds[Kind.SOLID] += odds.pop(Kind.CALCIFIED)
+    best = max(odds, key=odds.__getitem__)
+    return best if odds[best] >= SURE_KIND else None
+
+
+def _box_of(part: Grid, whole: Grid) -> tuple[slice, ...]:
+    corners = [whole.index_zyx(part.position_lps_mm(each)) for each in product(*((-1, n) for n in part.shape))]
+    first = np.clip(np.floor(np.min(corners, axis=0)), 0, np.array(whole.shape) - 1).astype(int)
+    return tuple(map(slice, first, np.maximum(np.ceil(np.max(corners, axis=0)).astype(int), first) + 1))
+
+
+def _largest_piece(mask: Mask) -> Mask:
+    labels, _ = ndimage.label(mask, np.ones((3, 3, 3)))
+    return np.asarray(mask & (labels == np.bincount(labels[mask], minlength=1).argmax()))

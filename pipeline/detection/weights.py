@@ -1,0 +1,70 @@
+"""A detector's folder: two ONNX networks, and the calibration of their scores."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import ValidationError
+from scipy.special import expit
+
+from pipeline.errors import UsageError
+from pipeline.neural.design import Table
+from pipeline.terms import Kind
+from pipeline.toml_files import first_problem, read_toml
+
+FINDER, VERIFIER, CALIBRATION, CARD = "finder.onnx", "verifier.onnx", "calibration.toml", "README.md"
+SHIPPED = Path(__file__).parent / "shipped"
+NODULE_KINDS = (Kind.SOLID, Kind.PART_SOLID, Kind.GROUND_GLASS, Kind.CALCIFIED)
+"""In the order of the verifier's outputs."""
+
+Field = NDArray[np.float32]
+
+
+class Calibration(Table):
+    """A logistic regression from a candidate's `features` to the probability that it is a lesion."""
+
+    slopes: tuple[float, float, float]
+    intercept: float
+
+    def probability(self, features: tuple[float, float, float]) -> float:
+        return float(expit(np.dot(self.slopes, features) + self.intercept))
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate(read_toml(path))
+        except ValidationError as error:
+            raise UsageError(f"{path}: {first_problem(error)}") from None
+
+
+class Network:
+    """An ONNX network that takes Hounsfield units, as [batch, 1, z, y, x]."""
+
+    def __init__(self, path: Path) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        # The arena would keep a whole chest's feature maps for as long as the worker lives.
+        options.enable_cpu_mem_arena = False
+        options.intra_op_num_threads = int(os.environ.get("OMP_NUM_THREADS") or len(os.sched_getaffinity(0)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        try:
+            self._session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        except Exception as error:  # ONNX Runtime's errors have no base of their own.
+            raise UsageError(f"{path} is missing, damaged or no ONNX network") from error
+
+    def __call__(self, hu: Field) -> list[Field]:
+        return list(self._session.run(None, {"hu": hu}))
+
+
+@dataclass(frozen=True)
+class Networks:
+    finder: Network
+    verifier: Network
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls(Network(folder / FINDER), Network(folder / VERIFIER))

@@ -1,0 +1,61 @@
+"""A nodule or mass, as the detector outlined it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pipeline.terms import Kind
+from pipeline.volume import Grid, Mask
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Of a lesion's largest axial section."""
+
+    long_mm: float
+    short_mm: float
+
+    @property
+    def diameter_mm(self) -> float:
+        """Their mean, as the Fleischner Society measures a nodule."""
+        return (self.long_mm + self.short_mm) / 2
+
+    @property
+    def figures(self) -> dict[str, float]:
+        lengths = {"diameter_mm": self.diameter_mm, "long_axis_mm": self.long_mm, "short_axis_mm": self.short_mm}
+        return {key: round(value, 1) for key, value in lengths.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class Lesion:
+    mask: Mask
+    """On the scan's own voxels, in a box round it."""
+    grid: Grid
+    probability: float
+    """Calibrated: that it is a nodule or mass."""
+    kind: Kind | None
+    attenuation_hu: float
+    exposure: float
+    """The share of its surface that faces aerated lung."""
+
+    @cached_property
+    def axes(self) -> Axes:
+        """Of the ellipse that fits its largest axial section."""
+        pixel_mm = np.array(self.grid.spacing_mm[1:])
+        points = np.argwhere(self.mask[self.mask.sum(axis=(1, 2)).argmax()]) * pixel_mm
+        short, long = 4 * np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.diag(pixel_mm**2) / 12))
+        return Axes(float(long), float(short))
+
+    @property
+    def volume_ml(self) -> float:
+        return np.count_nonzero(self.mask) * self.grid.voxel_ml
+
+    @cached_property
+    def position_lps_mm(self) -> tuple[float, float, float]:
+        """Its centroid, or the nearest place in it where that lies outside, as a crescent's does."""
+        voxels = np.argwhere(self.mask)
+        centre = voxels.mean(axis=0)
+        if not self.mask[tuple(np.rint(centre).astype(int))]:
+            centre = voxels[np.linalg.norm((voxels - centre) * self.grid.spacing_mm, axis=1).argmin()]
+        return self.grid.position_lps_mm(centre)
