@@ -12,7 +12,7 @@ from pipeline.writing.names import FOCAL, GROUND_GLASS, MASSES, NAMES, SOLID_NOD
 from pipeline.writing.phrases import ENLARGED, HEART_ITSELF, HEART_SIZE, HEART_VERB, NORMAL, NOT_ENLARGED, tidy
 
 
-class Kind(StrEnum):
+class Role(StrEnum):
     """One letter each, so that a pattern can check the build of a sentence."""
 
     NAME = "C"
@@ -38,7 +38,7 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Token:
-    kind: Kind
+    role: Role
     text: str
 
 
@@ -67,30 +67,30 @@ MEASURE_WORDS = {
 SAME = {"left-sided": "left", "right-sided": "right", "mid": "middle"}
 SAME |= dict.fromkeys(["both", "either", "bilaterally"], "bilateral")
 SAME |= {"mildly": "mild", "moderately": "moderate", "severely": "severe"}
-KINDS = {
-    word: kind
-    for kind, words in {
-        Kind.HARMLESS: [*HARMLESS.split(), "at least one"],
-        Kind.NAME: CONDITIONS,
-        Kind.DENYING_OPENER: ["neither"],
-        Kind.HEDGE: ["possible", "possibly", "equivocal", "questionable", "may be present", "cannot be excluded"],
-        Kind.SIDE: ["left", "right", "bilateral"],
-        Kind.ZONE: ["upper", "middle", "lower"],
-        Kind.GRADE: ["mild", "moderate", "severe", "extensive", "small", "large", "further"],
-        Kind.PLACE: [*ORGAN_WORDS, "side", "sides", "zone", "zones"],
-        Kind.MEASURE: frozenset().union(*MEASURE_WORDS.values()),
-        Kind.OR: ["or", "nor"],
-        Kind.AND: ["and"],
-        Kind.COMMA: [","],
+ROLES = {
+    word: role
+    for role, words in {
+        Role.HARMLESS: [*HARMLESS.split(), "at least one"],
+        Role.NAME: CONDITIONS,
+        Role.DENYING_OPENER: ["neither"],
+        Role.HEDGE: ["possible", "possibly", "equivocal", "questionable", "may be present", "cannot be excluded"],
+        Role.SIDE: ["left", "right", "bilateral"],
+        Role.ZONE: ["upper", "middle", "lower"],
+        Role.GRADE: ["mild", "moderate", "severe", "extensive", "small", "large", "further"],
+        Role.PLACE: [*ORGAN_WORDS, "side", "sides", "zone", "zones"],
+        Role.MEASURE: frozenset().union(*MEASURE_WORDS.values()),
+        Role.OR: ["or", "nor"],
+        Role.AND: ["and"],
+        Role.COMMA: [","],
     }.items()
     for word in words
 }
 PHRASES = {
-    Kind.DENYING_OPENER: phrases.DENYING_OPENER,
-    Kind.DENYING_PREDICATE: phrases.DENYING_PREDICATE,
-    Kind.AFFIRMING_OPENER: phrases.AFFIRMING_OPENER,
-    Kind.AFFIRMING_PREDICATE: phrases.AFFIRMING_PREDICATE,
-    Kind.HARMLESS: phrases.CLOSER,
+    Role.DENYING_OPENER: phrases.DENYING_OPENER,
+    Role.DENYING_PREDICATE: phrases.DENYING_PREDICATE,
+    Role.AFFIRMING_OPENER: phrases.AFFIRMING_OPENER,
+    Role.AFFIRMING_PREDICATE: phrases.AFFIRMING_PREDICATE,
+    Role.HARMLESS: phrases.CLOSER,
 }
 
 FIGURE = r"\d+(?:\.\d+)?(?: x \d+)?(?: mm\b| ml\b|%)?"
@@ -102,12 +102,12 @@ ENLARGED_HEART = re.compile(rf"\b(?:{HEART_SIZE}|{HEART_ITSELF})(?: {HEART_VERB}
 CONNECTIVE = re.compile(r"^(?:in addition|additionally|furthermore|also),? |(?<=\bis )also |(?<=\bare )also ")
 
 
-def tokens_of(sentence: str, quotes: Mapping[str, Kind]) -> list[Token]:
+def tokens_of(sentence: str, quotes: Mapping[str, Role]) -> list[Token]:
     """`quotes` are this scan's own words, such as a reach, so each is taken whole and not read."""
     text = CONNECTIVE.sub("", tidy(sentence))
     tokens = []
     if lead_in := phrases.LEAD_IN.match(text):
-        tokens.append(Token(Kind.HARMLESS, lead_in.group()))
+        tokens.append(Token(Role.HARMLESS, lead_in.group()))
         text = text[lead_in.end() :].lstrip(",;: ")
     pieces = _any_of(frozenset(quotes)).split(text) if quotes else [text]
     for index, piece in enumerate(pieces):
@@ -115,8 +115,8 @@ def tokens_of(sentence: str, quotes: Mapping[str, Kind]) -> list[Token]:
     return tokens
 
 
-def texts_of(tokens: Sequence[Token], *kinds: Kind) -> list[str]:
-    return [token.text for token in tokens if token.kind in kinds]
+def texts_of(tokens: Sequence[Token], *roles: Role) -> list[str]:
+    return [token.text for token in tokens if token.role in roles]
 
 
 def _read(text: str) -> Iterator[Token]:
@@ -126,18 +126,18 @@ def _read(text: str) -> Iterator[Token]:
     position = 0
     while word := _word_pattern().search(text, position):
         meant = SAME.get(word.group(), word.group())
-        best = Token(Kind.FIGURE if meant[0].isdigit() else KINDS.get(meant, Kind.UNKNOWN), meant)
+        best = Token(Role.FIGURE if meant[0].isdigit() else ROLES.get(meant, Role.UNKNOWN), meant)
         position = word.end()
-        for kind, pattern in PHRASES.items():
+        for role, pattern in PHRASES.items():
             found = pattern.match(text, word.start())
-            if found and (found.end() > position or best.kind is Kind.UNKNOWN):
-                best, position = Token(kind, found.group()), found.end()
+            if found and (found.end() > position or best.role is Role.UNKNOWN):
+                best, position = Token(role, found.group()), found.end()
         yield best
 
 
 @cache
 def _word_pattern() -> re.Pattern[str]:
-    longest_first = sorted((word for word in KINDS if " " in word), key=len, reverse=True)
+    longest_first = sorted((word for word in ROLES if " " in word), key=len, reverse=True)
     return re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])|{FIGURE}|\w[\w-]*|\S")
 
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 from pipeline.evidence import Evidence
 from pipeline.reading.reader import Reader
 from pipeline.terms import Condition, Region, State
-from pipeline.writing.claims import CONDITIONS, Kind, Token, texts_of, tokens_of
+from pipeline.writing.claims import CONDITIONS, Role, Token, texts_of, tokens_of
 from pipeline.writing.facts import Fact, facts_of, volumes_sentence, wholly_in_view
 from pipeline.writing.frames import listed, plainly
 from pipeline.writing.grouping import by_sentence, summed_up
@@ -27,7 +27,7 @@ BUILDS = {
     State.UNCERTAIN: re.compile(f"{DETAILS}E?{DETAILS}(?:H{DETAILS}C{DETAILS}V?|C{DETAILS}HV?){DETAILS}B?w*"),
     State.ABSENT: re.compile(f"(?:{DETAILS}j?(?:N{DENIED}{DETAILS}V?|{DENIED}{DETAILS}D))+{DETAILS}"),
 }
-"""In the letters of `Kind`. "No A, B is seen" is no list of negatives, so a list must end with "or"."""
+"""In the letters of `Role`. "No A, B is seen" is no list of negatives, so a list must end with "or"."""
 
 
 def ground(texts: Mapping[Region, str], settled: Evidence, reader: Reader) -> dict[Region, str]:
@@ -101,9 +101,9 @@ class _Review:
         if tidy(sentence) == tidy(self._volumes or ""):
             return []
         tokens = tokens_of(sentence, self._quotes)
-        named = list(dict.fromkeys(CONDITIONS[name] for name in texts_of(tokens, Kind.NAME)))
+        named = list(dict.fromkeys(CONDITIONS[name] for name in texts_of(tokens, Role.NAME)))
         # Where one lesion is sure and another in doubt, the hedge tells which is meant.
-        is_hedged = bool(texts_of(tokens, Kind.HEDGE))
+        is_hedged = bool(texts_of(tokens, Role.HEDGE))
         likeliest_last = sorted(self.facts, key=lambda fact: (fact.state is State.UNCERTAIN) == is_hedged)
         states = {fact.condition: fact.state for fact in likeliest_last}
         if faults := list(_faults_of_build(tokens, named, states)):
@@ -139,20 +139,20 @@ class _Review:
         return min(self.facts.index(part) for fact in facts for part in fact.parts or [fact])
 
 
-def _quotes(facts: Sequence[Fact]) -> Iterator[tuple[str, Kind]]:
+def _quotes(facts: Sequence[Fact]) -> Iterator[tuple[str, Role]]:
     for fact in facts:
         if fact.reach:
-            yield tidy(fact.reach), Kind.REACH
+            yield tidy(fact.reach), Role.REACH
         if fact.reason:
-            yield from ((f"{link} {tidy(fact.reason)}", Kind.REASON) for link in (";", "but", "although", "since"))
+            yield from ((f"{link} {tidy(fact.reason)}", Role.REASON) for link in (";", "but", "although", "since"))
         if fact.parts:
-            yield from ((tidy(figure), Kind.FIGURE) for figure in fact.figures.values())
+            yield from ((tidy(figure), Role.FIGURE) for figure in fact.figures.values())
 
 
 def _faults_of_build(
     tokens: Sequence[Token], named: Sequence[Condition], states: Mapping[Condition, State]
 ) -> Iterator[str]:
-    if unknown := texts_of(tokens, Kind.UNKNOWN):
+    if unknown := texts_of(tokens, Role.UNKNOWN):
         yield f"uses words that this scan's evidence does not support: {', '.join(dict.fromkeys(unknown))}"
     if unassessed := [condition.label for condition in named if condition not in states]:
         yield f"speaks of {listed(unassessed, 'and')}, which was not assessed in this region"
@@ -160,9 +160,9 @@ def _faults_of_build(
         yield "names no condition that was assessed"
     elif len({states[condition] for condition in named}) > 1:
         yield "joins conditions whose states differ; give each its own sentence"
-    elif not BUILDS[states[named[0]]].fullmatch("".join(token.kind for token in tokens)):
+    elif not BUILDS[states[named[0]]].fullmatch("".join(token.role for token in tokens)):
         yield f"must say plainly, of one thing or one list, that {named[0].label} is {states[named[0]]}"
-    names = texts_of(tokens, Kind.NAME)
+    names = texts_of(tokens, Role.NAME)
     if len(set(names)) < len(names) or any(one == other and one.text.isalpha() for one, other in pairwise(tokens)):
         yield "repeats itself"
     if not tokens or tokens[-1].text != ".":

@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pipeline.terms import Condition, Side, State
-from pipeline.writing.claims import CONDITIONS, MEASURE_WORDS, Kind, Token, texts_of
+from pipeline.writing.claims import CONDITIONS, MEASURE_WORDS, Role, Token, texts_of
 from pipeline.writing.facts import Fact
 from pipeline.writing.frames import listed
 from pipeline.writing.names import IN_THE_LUNGS, may_lie_in
 from pipeline.writing.phrases import tidy
 
-WORDING = (Kind.PLACE, Kind.HARMLESS, Kind.AFFIRMING_OPENER, Kind.DENYING_OPENER)
+WORDING = (Role.PLACE, Role.HARMLESS, Role.AFFIRMING_OPENER, Role.DENYING_OPENER)
 
 
 def misfits(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Iterator[str]:
@@ -18,14 +18,14 @@ def misfits(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Iterator[s
     label = fact.condition.label
     yield from _of_name(tokens, fact)
     yield from _of_negative(tokens, fact, in_view=in_view) if fact.state is State.ABSENT else _of_positive(tokens, fact)
-    for kind, what, true in ((Kind.ZONE, "zone", fact.zone), (Kind.GRADE, "grade", fact.grade)):
-        if set(texts_of(tokens, kind)) - {true}:
+    for role, what, true in ((Role.ZONE, "zone", fact.zone), (Role.GRADE, "grade", fact.grade)):
+        if set(texts_of(tokens, role)) - {true}:
             yield f"gives a {what} for {label} that is not this scan's"
     # Counted, since one size given twice reads as two lesions.
-    if foreign := list(Counter(texts_of(tokens, Kind.FIGURE)) - Counter(map(tidy, fact.figures.values()))):
+    if foreign := list(Counter(texts_of(tokens, Role.FIGURE)) - Counter(map(tidy, fact.figures.values()))):
         yield f"gives {listed(foreign, 'and')}, beyond what was measured for this {label}"
     measures = frozenset().union(*(MEASURE_WORDS.get(key, ()) for key in fact.figures))
-    misplaced = [word for word in texts_of(tokens, Kind.MEASURE) if word not in measures]
+    misplaced = [word for word in texts_of(tokens, Role.MEASURE) if word not in measures]
     misplaced += [phrase for phrase in texts_of(tokens, *WORDING) if not may_lie_in(phrase, fact.condition)]
     if misplaced:
         yield f'uses "{misplaced[0]}", which does not apply to this {label}'
@@ -36,7 +36,7 @@ def _of_name(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
     allowed = {name.text for name in fact.names}
     if fact.state is State.ABSENT or (fact.side is Side.BILATERAL and fact.condition not in IN_THE_LUNGS):
         allowed |= {name.in_plural().text for name in fact.names}
-    names = [name for name in texts_of(tokens, Kind.NAME) if CONDITIONS[name] is fact.condition]
+    names = [name for name in texts_of(tokens, Role.NAME) if CONDITIONS[name] is fact.condition]
     yield from (f'says "{name}" where it should say "{fact.names[0].text}"' for name in names if name not in allowed)
     if len(names) > 1 and fact.state is not State.ABSENT:
         yield f"names the one {fact.condition.label} twice"
@@ -44,9 +44,9 @@ def _of_name(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
 
 def _of_negative(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Iterator[str]:
     reach = fact.reach
-    if set(texts_of(tokens, Kind.SIDE)) - {"bilateral"}:
+    if set(texts_of(tokens, Role.SIDE)) - {"bilateral"}:
         yield f"gives a side for {fact.condition.label}, which is absent on both"
-    elif not in_view and texts_of(tokens, Kind.SIDE):
+    elif not in_view and texts_of(tokens, Role.SIDE):
         yield "speaks for the whole of a region that is only partly in view"
     if _reach_after(tokens, fact.condition) != (tidy(reach) if reach else None):
         how = f'must follow its name with "{reach}"' if reach else "must not borrow another's limit"
@@ -55,18 +55,18 @@ def _of_negative(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Itera
 
 def _of_positive(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
     label, reason = fact.condition.label, fact.reason
-    if set(texts_of(tokens, Kind.SIDE)) != ({fact.side} if fact.side else set()):
+    if set(texts_of(tokens, Role.SIDE)) != ({fact.side} if fact.side else set()):
         yield f"must give the side of the {label} as {fact.side}" if fact.side else f"gives {label} an unmeasured side"
     size = next(iter(fact.figures.values()), None)
-    if fact.finding and size and tidy(size) not in texts_of(tokens, Kind.FIGURE):
+    if fact.finding and size and tidy(size) not in texts_of(tokens, Role.FIGURE):
         yield f"must give the size of the {label}, {size}"
-    reasons = [quote.partition(" ")[2] for quote in texts_of(tokens, Kind.REASON)]
+    reasons = [quote.partition(" ")[2] for quote in texts_of(tokens, Role.REASON)]
     if reasons != ([tidy(reason)] if reason else []):
         yield f'must end "; {reason}"' if reason else "gives a reason that is not this finding's"
 
 
 def _reach_after(tokens: Sequence[Token], condition: Condition) -> str | None:
     """The reach that follows the last naming of a condition, or that ends the list which it is in."""
-    last = max(i for i, token in enumerate(tokens) if token.kind is Kind.NAME and CONDITIONS[token.text] is condition)
-    ending = next((each for each in tokens[last:] if each.kind not in (Kind.NAME, Kind.COMMA, Kind.OR)), None)
-    return ending.text if ending and ending.kind is Kind.REACH else None
+    last = max(i for i, token in enumerate(tokens) if token.role is Role.NAME and CONDITIONS[token.text] is condition)
+    ending = next((each for each in tokens[last:] if each.role not in (Role.NAME, Role.COMMA, Role.OR)), None)
+    return ending.text if ending and ending.role is Role.REACH else None
