@@ -19,8 +19,8 @@ def coded_findings(report: Report) -> Iterator[dict[int, str]]:
 def _about(observation: Observation) -> Iterator[dict[int, str]]:
     # The finding is the question and its state the answer, so that no one segment asserts what is uncertain.
     yield _coded(observation.concept, codes.STATES[observation.state])
-    if observation.region:
-        yield _coded(codes.SITE, codes.REGIONS[observation.region])
+    if observation.site:
+        yield _coded(codes.SITE, observation.site)
     if not (finding := observation.finding):
         return
     if finding.side:
@@ -29,9 +29,13 @@ def _about(observation: Observation) -> Iterator[dict[int, str]]:
         yield _coded(codes.TOPOGRAPHY, codes.ZONES[finding.zone])
     if finding.extent:
         yield _coded(codes.SEVERITY, codes.EXTENTS[finding.extent])
+    if observation.kind:
+        yield _coded(codes.KIND, observation.kind)
     for key, value in finding.measurements.items():
         name, unit = codes.quantity(key)
         yield {2: "NM", 3: _code(name), 5: f"{value:.4f}".rstrip("0").rstrip("."), 6: _code(unit)}
+    if finding.series_number is not None:
+        yield {2: "NM", 3: _code(codes.SERIES_NUMBER), 5: str(finding.series_number)}
     if finding.image_number is not None:
         yield {2: "NM", 3: _code(codes.IMAGE_NUMBER), 5: str(finding.image_number)}
     if finding.image_uid:

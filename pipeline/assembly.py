@@ -71,5 +71,6 @@ def _with_state(finding: Finding, settled: Evidence) -> Finding:
 
 def _condition(evidence: Evidence, condition: Condition) -> ConditionReport:
     if found := evidence.strongest(condition):
-        return ConditionReport(state=found.state, probability=found.probability, reason=found.reason)
+        reach = found.reach if found.state is State.ABSENT else None
+        return ConditionReport(state=found.state, probability=found.probability, reason=found.reason, reach=reach)
     return ConditionReport(state=State.NOT_ASSESSED, reason="this bundle does not assess it")

@@ -5,7 +5,7 @@ A standard code is used where one fits. Elsewhere the code is ours, and must nev
 
 from typing import NamedTuple
 
-from pipeline.terms import Condition, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Extent, Kind, Region, Side, State, Zone
 
 OURS = "99MONTERET"
 """DICOM and HL7 both keep schemes that start with 99 for private use."""
@@ -54,6 +54,20 @@ CONDITIONS = {
 MASS = Concept("4147007", "SCT", "Mass")
 GROUND_GLASS = Concept("112120", "DCM", "Ground glass opacity")
 
+KIND = Concept("KIND", OURS, "Kind of finding")
+KINDS = {
+    Kind.SOLID: Concept("SOLID", OURS, "Solid"),
+    Kind.PART_SOLID: Concept("PART-SOLID", OURS, "Part-solid"),
+    Kind.GROUND_GLASS: GROUND_GLASS,
+    Kind.CALCIFIED: Concept("18115005", "SCT", "Pathologic calcification"),
+    Kind.STERNAL_WIRES: Concept("STERNAL-WIRES", OURS, "Sternal wires"),
+    # SNOMED's cardiac pacemaker lead would name the device.
+    Kind.LEADS: Concept("LEADS", OURS, "Device leads"),
+    Kind.CLIPS: Concept("77720000", "SCT", "Clip"),
+}
+"""Aortic calcium has none, since its site says so."""
+AORTA = Concept("15825003", "SCT", "Aorta")
+
 PRESENCE = Concept("121052", "DCM", "Presence of property")
 STATES = {
     State.PRESENT: Concept("52101004", "SCT", "Present"),
@@ -79,6 +93,7 @@ EXTENTS = {
     Extent.SEVERE: Concept("24484000", "SCT", "Severe"),
 }
 
+SERIES_NUMBER = Concept("113607", "DCM", "Series Number")
 IMAGE_NUMBER = Concept("IMAGE-NUMBER", OURS, "Image number")
 IMAGE_UID = Concept("IMAGE-UID", OURS, "SOP Instance UID of the image")
 

@@ -24,7 +24,7 @@ class Assessment(Value):
     """For a measurement, a score that is 0.5 at its threshold; it is not calibrated. None when not assessed."""
     source: Literal["measured", "neural"] = "measured"
     reach: str | None = None
-    """How far a negative reaches, to follow the condition's name: "of 6 mm or more"."""
+    """How far a negative reaches, to follow the condition's name: "of 6 mm or more". The draft's limits say it."""
     reason: str | None = None
     """Why the state is `uncertain` or `not_assessed`, as a clause: "the slices are thicker than 5 mm"."""
     told_with: Condition | None = None
@@ -49,7 +49,9 @@ class Finding(Value):
     state: State | None = None
     """Its own, since one lesion can be in doubt beside a sure one. None stands for its condition's."""
     remark: str | None = None
-    """What else it may be, as a clause: "it may be a subsolid nodule"."""
+    """What else it may be, as a clause: "it may be consolidation or collapse"."""
+    series_number: int | None = None
+    """The Series Number of the images, if they have one."""
     image_number: int | None = None
     """Of the nearest image, as a PACS shows it: the Instance Number, or the frame's number in a multi-frame image."""
     image_uid: str | None = None
@@ -62,7 +64,7 @@ class Evidence(Value):
     assessments: tuple[Assessment, ...]
     """A condition without one is not assessed."""
     findings: tuple[Finding, ...] = ()
-    """Most important first. Each has an assessment that is `present` or `uncertain`."""
+    """Each has an assessment that is `present` or `uncertain`."""
     measurements: Mapping[Region, Mapping[str, float]] = {}
     """Figures of whole regions, normal or not, such as `left_volume_ml`."""
     coverage: Mapping[Region, Coverage]

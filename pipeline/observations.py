@@ -6,7 +6,7 @@ from pipeline import codes
 from pipeline.codes import Concept
 from pipeline.evidence import Assessment, Evidence, Finding
 from pipeline.report import Report
-from pipeline.terms import Condition, Region, State
+from pipeline.terms import Condition, Kind, Region, State
 from pipeline.writing.facts import Fact, facts_of
 from pipeline.writing.names import IN_THE_LUNGS, NAMES
 
@@ -44,8 +44,19 @@ class Observation:
         return Region.LUNG if self.condition in IN_THE_LUNGS else None
 
     @property
+    def site(self) -> Concept | None:
+        """Its region, or the aorta."""
+        if self.finding and self.finding.kind is Kind.AORTIC:
+            return codes.AORTA
+        return codes.REGIONS[self.region] if self.region else None
+
+    @property
+    def kind(self) -> Concept | None:
+        return codes.KINDS.get(self.finding.kind) if self.finding and self.finding.kind else None
+
+    @property
     def title(self) -> str:
-        """As "2. Possible left pulmonary nodule, upper zone"."""
+        """As "2. Possible left part-solid nodule, upper zone"."""
         side, zone = (self.finding.side, self.finding.zone) if self.finding else (None, None)
         name = (self._fact.names if self._fact else NAMES[self.condition])[0].text
         words = " ".join(filter(None, ["possible" if self.state is State.UNCERTAIN else None, side, name]))
@@ -55,9 +66,7 @@ class Observation:
     def figures(self) -> str:
         """Rounded as in the draft."""
         figures = self._fact.figures if self._fact else {}
-        return ", ".join(
-            _FIGURES.get(key, "{}").format(value) for key, value in figures.items() if key != "image_number"
-        )
+        return ", ".join(_FIGURES.get(key, "{}").format(value) for key, value in figures.items() if key != "image")
 
     @property
     def _fact(self) -> Fact | None:

@@ -59,6 +59,8 @@ class ConditionReport(Value):
     state: State
     probability: float | None = None
     reason: str | None = None
+    reach: str | None = None
+    """How far a measured negative reaches: "of 6 mm or more"."""
 
 
 class SeriesNote(Value):
@@ -95,6 +97,7 @@ class Report(Value):
     regions: Mapping[Region, RegionReport] = {}
     conditions: Mapping[Condition, ConditionReport] = {}
     findings: tuple[Finding, ...] = ()
+    """The most important first, whatever their states."""
     passed_over: tuple[SeriesNote, ...] = ()
     warnings: tuple[str, ...] = ()
     timings_s: Mapping[str, float] = {}

@@ -20,6 +20,7 @@ from pipeline.scan.stacks import Stack
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.volume import Scan
 from pipeline.writing.grounding import ground
+from pipeline.writing.importance import most_important_first
 from pipeline.writing.settle import settle
 
 
@@ -52,9 +53,9 @@ class Pipeline:
         return Analysis(report, scan, anatomy, outlines=reading.outlines)
 
     def read(self, scan: Scan, anatomy: Anatomy, timed: Stopwatch, stack: Stack | None = None) -> Reading:
-        """All that needs the images. With the stack that they came from, each finding has its image number."""
+        """All that needs the images. With the stack that they came from, each finding names its image."""
         with timed("measure"):
-            measured, outlines = detach_outlines(self.bundle.measure(scan, anatomy))
+            measured, outlines = detach_outlines(most_important_first(self.bundle.measure(scan, anatomy)))
             measured = with_images(measured, stack) if stack else measured
         with timed("encode"):
             encoded = self.bundle.model.encode(scan, anatomy)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from io import BytesIO
+from itertools import zip_longest
 from threading import Lock
 from typing import Annotated, Any, Literal
 
@@ -15,14 +16,14 @@ from monteret.console.visit import Number, Visit, Visitor
 from pipeline.errors import UsageError
 from pipeline.pictures import colours
 from pipeline.pictures.overlays import Overlays
-from pipeline.pictures.slices import BONE, LUNG, SOFT_TISSUE, render, whole_view
+from pipeline.pictures.slices import layer_at, render, whole_view
+from pipeline.pictures.windows import BONE, LUNG, METAL, SOFT_TISSUE, VASCULAR, windows_for
 from pipeline.report import Report
 from pipeline.scan.choice import rank_series
 from pipeline.scan.loading import load_series
 from pipeline.scan.places import nearest_slice
 from pipeline.scan.stacks import Stack
 from pipeline.segmentation.resampling import cropped
-from pipeline.terms import Region
 from pipeline.volume import Volume
 from scp_node import audit
 from scp_node.schema import drafts, instances
@@ -30,7 +31,8 @@ from scp_node.spool import Spool
 
 SIZE_PX = 640
 KEPT_VOLUMES = 2
-WINDOWS = {"lung": LUNG, "soft": SOFT_TISSUE, "bone": BONE}
+WINDOWS = {"lung": LUNG, "soft": SOFT_TISSUE, "vascular": VASCULAR, "bone": BONE, "metal": METAL}
+_WINDOW_KEYS = {window: key for key, window in WINDOWS.items()}
 _LOADING = Lock()
 router = APIRouter(prefix="/studies/{study_id}/drafts/{version}")
 Version = Annotated[int, Path(ge=1, lt=2**31)]
@@ -50,13 +52,13 @@ def describe(visit: Visitor, study_id: Number, version: Version) -> dict[str, An
     images = _images(visit, study_id, version)
     grid = images.volume.grid
     sources = (nearest_slice(images.stack, grid.position_lps_mm((z, 0, 0))) for z in range(grid.shape[0]))
-    findings = [
-        {
-            "slice": min(max(round(grid.index_zyx(each.position_lps_mm)[0]), 0), grid.shape[0] - 1),
-            "window": "lung" if each.region is Region.LUNG else "soft",
-        }
-        for each in images.report.findings
-    ]
+    # Only findings that have an outline are among the overlays.
+    is_paired = len(images.overlays.findings) == len(images.report.findings)
+    findings = []
+    for finding, outline in zip_longest(images.report.findings, images.overlays.findings if is_paired else ()):
+        window, *_ = windows_for(finding, outline, images.volume, layer_at(grid, finding.position_lps_mm))
+        z = min(max(round(grid.index_zyx(finding.position_lps_mm)[0]), 0), grid.shape[0] - 1)
+        findings.append({"slice": z, "window": _WINDOW_KEYS[window]})
     return {"numbers": [each.frame_number or each.number for each in sources], "findings": findings}
 
 
@@ -66,7 +68,7 @@ def picture(
     study_id: Number,
     version: Version,
     index: Number,
-    window: Literal["lung", "soft", "bone"] = "lung",
+    window: Literal["lung", "soft", "vascular", "bone", "metal"] = "lung",
     findings: bool = True,
     regions: bool = False,
 ) -> Response:

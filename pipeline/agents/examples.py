@@ -26,25 +26,25 @@ class Example:
     findings: str
 
 
-_LUNG_FACTS = "There is a 7 mm nodule in the left lung. No consolidation larger than 3 cm was detected."
+_LUNG_FACTS = "There is a 7 mm solid nodule in the left lung. No consolidation."
 
 EXAMPLES = (
     Example(
         Case(
             Region.LUNG,
-            reports=("A stable 4 mm nodule is seen in the right lower lobe. There is no consolidation.",),
+            reports=("A stable 4 mm calcified nodule is seen in the right lower lobe. There is no consolidation.",),
             draft=_LUNG_FACTS,
             facts=_LUNG_FACTS,
         ),
-        reasoning='I take "is seen" and "there is no", but not the other patient\'s size, lobe or history.',
-        findings="A 7 mm nodule is seen in the left lung. There is no consolidation larger than 3 cm.",
+        reasoning='I take "is seen" and "there is no", but not the other patient\'s size, kind or lobe.',
+        findings="A 7 mm solid nodule is seen in the left lung. There is no consolidation.",
     ),
     Example(
         Case(
             Region.HEART,
             reports=("The heart is enlarged. No pericardial effusion is observed. The valves are normal.",),
             draft="Cardiomegaly. No pericardial fluid.",
-            facts="There is cardiomegaly. No pericardial effusion was detected.",
+            facts="There is cardiomegaly. No pericardial effusion.",
         ),
         reasoning="Two sentences fit this scan. Nothing is known of its valves.",
         findings="The heart is enlarged. No pericardial effusion is observed.",

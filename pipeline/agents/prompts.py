@@ -20,7 +20,7 @@ RETRIEVED = (
 CONSTRAINTS = """\
 The facts were settled by measurement, or else by majority vote of similar reports, and they overrule the draft. Rules:
 - State each fact once and nothing else: no other finding, place, descriptor, history, diagnosis or advice.
-- Keep each fact's name, side, figures, limit, "possible" and any clause after ";" word for word.
+- Keep each fact's name, kind, side, figures, "possible" and any clause after ";" word for word.
 - Give each finding its own short sentence, ending in a full stop. Only negatives may be listed, with "or".
 - Borrow only ways of saying, such as "is seen". If in doubt, copy the fact."""
 REASONING = 'First write "Reasoning:" and one line that weighs, step by step, what fits this scan and what does not.'

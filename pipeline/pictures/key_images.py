@@ -12,17 +12,17 @@ from pipeline.observations import Observation, observations
 from pipeline.outline import Outline
 from pipeline.pictures import colours
 from pipeline.pictures.lettering import panel, sheet
-from pipeline.pictures.slices import BONE, LUNG, SOFT_TISSUE, layer_at, render, square_view, whole_view
+from pipeline.pictures.slices import layer_at, render, square_view, whole_view
+from pipeline.pictures.windows import Window, windows_for
 from pipeline.scan.headers import Slice
 from pipeline.scan.places import layer_of, nearest_slice
-from pipeline.terms import Condition, Region
 from pipeline.volume import Grid, Mask, Volume
+from pipeline.writing.facts import image_reference
 
 PANEL_PX = 512
 LEAST_CLOSE_UP_MM = 80
 MOST_KEY_IMAGES = 20
 """Findings come most important first, and a lung full of metastases needs no picture of each."""
-_WINDOWS = {Region.LUNG: LUNG, Region.TRACHEA_BRONCHI: LUNG, Region.BONE: BONE}
 _FRAME = (80, 170, 255)
 
 
@@ -57,9 +57,8 @@ class KeySlice:
 
     @property
     def _place(self) -> str:
-        if self.finding.image_number is not None:
-            return f"{'frame' if self.source and self.source.is_multi_frame else 'image'} {self.finding.image_number}"
-        return f"at z = {self.finding.position_lps_mm[2]:.0f} mm"
+        noun = "frame" if self.source and self.source.is_multi_frame else "image"
+        return image_reference(self.finding, noun) or f"at z = {self.finding.position_lps_mm[2]:.0f} mm"
 
 
 def key_slices(analysis: Analysis) -> list[KeySlice]:
@@ -79,16 +78,22 @@ def key_slices(analysis: Analysis) -> list[KeySlice]:
 
 
 def key_image(key: KeySlice, notice: str) -> Image.Image:
-    """The whole slice with the finding outlined, beside a close-up with nothing drawn over it."""
-    is_metal = key.finding.condition is Condition.MEDICAL_MATERIAL
-    window = BONE if is_metal else _WINDOWS.get(key.finding.region, SOFT_TISSUE)
+    """The whole slice with the finding outlined, and a close-up in each of its windows with nothing drawn over it."""
+    windows = windows_for(key.finding, key.outline, key.volume, key.layer)
     whole, close = whole_view(key.layer, PANEL_PX), _close_up(key)
-    outlined = render(key.volume, whole, window, [(key.outline, colours.FINDING)] if key.outline else [])
-    left = panel(outlined, whole, f"W {window.width_hu}  C {window.centre_hu}", sides=True)
+    outlined = render(key.volume, whole, windows[0], [(key.outline, colours.FINDING)] if key.outline else [])
+    left = panel(outlined, whole, _setting(windows[0]), sides=True)
     (_, top, first), (_, bottom, last) = (whole.index_zyx(close.position_lps_mm((0, at, at))) for at in (0, PANEL_PX))
     ImageDraw.Draw(left).rectangle((first, top, last, bottom), outline=_FRAME)
-    right = panel(render(key.volume, close, window), close, "Inside the blue frame", sides=False)
-    return sheet([left, right], [key.caption], [notice])
+    close_ups = [
+        panel(render(key.volume, close, window), close, f"Blue frame, {window.name}: {_setting(window)}", sides=False)
+        for window in windows
+    ]
+    return sheet([left, *close_ups], [key.caption], [notice])
+
+
+def _setting(window: Window) -> str:
+    return f"W {window.width_hu}  C {window.centre_hu}"
 
 
 def _close_up(key: KeySlice) -> Grid:

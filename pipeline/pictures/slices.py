@@ -5,34 +5,19 @@ right is on the left of a picture and the front is at the top.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
 from pipeline.outline import Outline
+from pipeline.pictures.windows import Window
 from pipeline.segmentation.resampling import cropped, volume_on
 from pipeline.volume import Grid, Volume
 
 Colour = tuple[int, int, int]
 Pixels = NDArray[np.uint8]
 """Indexed [row, column, RGB]."""
-
-
-@dataclass(frozen=True)
-class Window:
-    centre_hu: int
-    width_hu: int
-
-    def grey(self, hu: NDArray[np.int16]) -> NDArray[np.uint8]:
-        share = (hu.astype(np.float32) - self.centre_hu) / self.width_hu + 0.5
-        return np.asarray(np.rint(255 * share.clip(0, 1)), dtype=np.uint8)
-
-
-LUNG = Window(-600, 1500)
-SOFT_TISSUE = Window(40, 400)
-BONE = Window(400, 1800)
 
 
 def layer_at(grid: Grid, position_lps_mm: tuple[float, float, float]) -> Grid:

@@ -6,7 +6,8 @@ from PIL import Image
 from pipeline.outline import Outline
 from pipeline.pictures import colours
 from pipeline.pictures.lettering import panel, sheet
-from pipeline.pictures.slices import Window, layer_at, render, whole_view
+from pipeline.pictures.slices import layer_at, render, whole_view
+from pipeline.pictures.windows import Window
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.terms import Region
 from pipeline.volume import Volume
@@ -16,7 +17,7 @@ LUNG_SHARES_BELOW = (0.9, 0.55, 0.2)
 """The levels shown, by how much of the lungs lies below each."""
 _SHOWN = (Region.LUNG, Region.HEART, Region.TRACHEA_BRONCHI)
 _LEGEND = "As outlined for the measurements: lungs in blue, heart in purple, airways in green"
-_WIDE = Window(-200, 1600)
+_WIDE = Window("wide", -200, 1600)
 
 
 def survey(volume: Volume, anatomy: Anatomy, notice: str) -> Image.Image:

@@ -69,6 +69,7 @@ class Slice:
     padding: tuple[float, float] | None
     """The range of stored values that lie outside the scan circle."""
     syntax: str
+    series_number: int | None
     number: int | None
     """Instance Number, which frames do not have."""
     phase: tuple[float, ...]
@@ -216,6 +217,7 @@ def _slice(path: Path, index: int, frame: Dataset) -> Slice | str:
 
     slope, intercept = number(frame, "RescaleSlope"), number(frame, "RescaleIntercept")
     thickness_mm, instance_number = number(frame, "SliceThickness"), number(frame, "InstanceNumber")
+    series_number = number(frame, "SeriesNumber")
     syntax = transfer_syntax(frame)
     is_multi_frame = (number(frame, "NumberOfFrames") or 1) > 1
     return Slice(
@@ -231,6 +233,7 @@ def _slice(path: Path, index: int, frame: Dataset) -> Slice | str:
         rescale=None if intercept is None else (slope or 1.0, intercept),
         padding=_padding(frame),
         syntax=syntax,
+        series_number=int(series_number) if series_number is not None and 0 <= series_number < 2**31 else None,
         number=None if instance_number is None or is_multi_frame else int(instance_number),
         phase=tuple(number(frame, keyword) or 0 for keyword in PHASE_KEYWORDS),
         time=text(frame, "FrameAcquisitionDateTime") or text(frame, "AcquisitionTime") or text(frame, "ContentTime"),

@@ -28,5 +28,5 @@ def with_images(evidence: Evidence, stack: Stack) -> Evidence:
 
 def with_image(finding: Finding, stack: Stack) -> Finding:
     image = nearest_slice(stack, finding.position_lps_mm)
-    number = image.frame_number or image.number
-    return finding.model_copy(update={"image_number": number, "image_uid": image.sop_uid or None})
+    numbers = {"series_number": image.series_number, "image_number": image.frame_number or image.number}
+    return finding.model_copy(update={**numbers, "image_uid": image.sop_uid or None})

@@ -12,7 +12,8 @@ from pipeline.reading.reader import Reader
 from pipeline.reading.sentences import Assertion, Mention
 from pipeline.retrieval import Embedding, Entry, Query
 from pipeline.terms import Condition, Extent, Region, Side, State, Zone
-from pipeline.writing.facts import MASS_ABOVE_MM, Fact, assessed, facts_of
+from pipeline.writing.facts import Fact, assessed, facts_of
+from pipeline.writing.importance import MASS_ABOVE_MM
 from pipeline.writing.names import IN_THE_LUNGS
 
 Attribute = tuple[Condition, str, float]

@@ -6,9 +6,18 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, lru_cache
 
-from pipeline.terms import Condition
+from pipeline.terms import Condition, Kind
 from pipeline.writing import phrases
-from pipeline.writing.names import FOCAL, GROUND_GLASS, MASSES, NAMES, SOLID_NODULES, SPOTS
+from pipeline.writing.names import (
+    FOCAL,
+    GROUND_GLASS,
+    KIND_MASSES,
+    KIND_NAMES,
+    MASSES,
+    NAMES,
+    NODULE_KINDS,
+    SOLID_NODULES,
+)
 from pipeline.writing.phrases import ENLARGED, HEART_ITSELF, HEART_SIZE, HEART_VERB, NORMAL, NOT_ENLARGED, tidy
 
 
@@ -20,7 +29,7 @@ class Role(StrEnum):
     DENYING_OPENER = "N"
     AFFIRMING_PREDICATE = "V"
     DENYING_PREDICATE = "D"
-    REACH = "R"
+    QUALIFIER = "R"
     REASON = "B"
     HEDGE = "H"
     SIDE = "s"
@@ -45,7 +54,10 @@ class Token:
 _NAMED = [
     *NAMES.items(),
     (Condition.LUNG_NODULE, MASSES + SOLID_NODULES),
-    (Condition.LUNG_OPACITY, GROUND_GLASS + SPOTS),
+    (Condition.LUNG_OPACITY, GROUND_GLASS),
+    *((Condition.LUNG_NODULE, KIND_NAMES[kind] + KIND_MASSES[kind]) for kind in NODULE_KINDS),
+    *((Condition.MEDICAL_MATERIAL, KIND_NAMES[kind]) for kind in (Kind.STERNAL_WIRES, Kind.LEADS, Kind.CLIPS)),
+    (Condition.ARTERIAL_WALL_CALCIFICATION, KIND_NAMES[Kind.AORTIC]),
     (Condition.CONSOLIDATION, FOCAL),
 ]
 CONDITIONS = {form.text: each for each, names in _NAMED for name in names for form in (name, name.in_plural())}
@@ -62,7 +74,6 @@ MEASURE_WORDS = {
     "share_percent": frozenset({"lung volume", "that lung"}),
     "cardiothoracic_ratio": frozenset({"cardiothoracic ratio", "cardiothoracic index"}),
     "agatston_score": frozenset({"estimated agatston score"}),
-    "image_number": frozenset({"image"}),
 }
 SAME = {"left-sided": "left", "right-sided": "right", "mid": "middle"}
 SAME |= dict.fromkeys(["both", "either", "bilaterally"], "bilateral")
@@ -93,7 +104,8 @@ PHRASES = {
     Role.HARMLESS: phrases.CLOSER,
 }
 
-FIGURE = r"\d+(?:\.\d+)?(?: x \d+)?(?: mm\b| ml\b|%)?"
+FIGURE = re.compile(r"(?:series \d+, )?image \d+|\d+(?:\.\d+)?(?: x \d+)?(?: mm\b| ml\b|%)?")
+"""An image reference is one figure, so that its two numbers cannot be swapped or parted."""
 NORMAL_HEART = re.compile(
     rf"\b(?:the )?(?:{HEART_SIZE}(?: {HEART_VERB})? (?:{NOT_ENLARGED}|{NORMAL})|normal (?:heart|cardiac) size"
     rf"|{HEART_ITSELF}(?: {HEART_VERB})? (?:(?:{NORMAL}|not increased) in size|{NOT_ENLARGED}))\b"
@@ -103,7 +115,7 @@ CONNECTIVE = re.compile(r"^(?:in addition|additionally|furthermore|also),? |(?<=
 
 
 def tokens_of(sentence: str, quotes: Mapping[str, Role]) -> list[Token]:
-    """`quotes` are this scan's own words, such as a reach, so each is taken whole and not read."""
+    """`quotes` are this scan's own words, such as a reason, so each is taken whole and not read."""
     text = CONNECTIVE.sub("", tidy(sentence))
     tokens = []
     if lead_in := phrases.LEAD_IN.match(text):
@@ -126,7 +138,7 @@ def _read(text: str) -> Iterator[Token]:
     position = 0
     while word := _word_pattern().search(text, position):
         meant = SAME.get(word.group(), word.group())
-        best = Token(Role.FIGURE if meant[0].isdigit() else ROLES.get(meant, Role.UNKNOWN), meant)
+        best = Token(Role.FIGURE if FIGURE.fullmatch(meant) else ROLES.get(meant, Role.UNKNOWN), meant)
         position = word.end()
         for role, pattern in PHRASES.items():
             found = pattern.match(text, word.start())
@@ -138,7 +150,7 @@ def _read(text: str) -> Iterator[Token]:
 @cache
 def _word_pattern() -> re.Pattern[str]:
     longest_first = sorted((word for word in ROLES if " " in word), key=len, reverse=True)
-    return re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])|{FIGURE}|\w[\w-]*|\S")
+    return re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])|{FIGURE.pattern}|\w[\w-]*|\S")
 
 
 @lru_cache(maxsize=64)

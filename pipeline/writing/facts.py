@@ -5,15 +5,26 @@ from dataclasses import dataclass, replace
 from decimal import ROUND_HALF_UP, Decimal
 
 from pipeline.evidence import Assessment, Evidence, Finding
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
-from pipeline.writing.names import FLUIDS, FOCAL, GROUND_GLASS, MASSES, NAMES, SOLID_NODULES, SPOTS, Name
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
+from pipeline.writing.importance import Importance, importance, is_mass
+from pipeline.writing.names import (
+    FLUIDS,
+    FOCAL,
+    GROUND_GLASS,
+    KIND_MASSES,
+    KIND_NAMES,
+    MASSES,
+    NAMES,
+    SOLID_NODULES,
+    Name,
+)
 
-MASS_ABOVE_MM = 30
-"""A nodule is at most 3 cm across (Fleischner Society glossary, 2008)."""
 BOTH_AXES_FROM_MM = 10
 """Smaller nodules get their mean diameter alone (Fleischner Society measurement statement, 2017)."""
 SOLID_REACH = "of solid type and "
-"""The start of a reach that reads better before the name: "no solid nodule of 8 mm or more"."""
+"""The start of a reach that a negative's name says: "no solid nodule"."""
+ELSEWHERE = "elsewhere"
+"""The word of a reach that has to stay beside the finding that it refers to."""
 SIZE_GRADES = {Extent.MILD: "small", Extent.MODERATE: "moderate", Extent.SEVERE: "large"}
 _POINTED_AT = (
     Condition.MEDICAL_MATERIAL,
@@ -34,6 +45,10 @@ class Fact:
     """A lesion's own remark, or else why its condition is uncertain, which the first of several gives."""
     parts: tuple["Fact", ...] = ()
     """The facts that this one sums up, if it stands for several."""
+    is_further: bool = False
+    """It sums up nodules that follow another."""
+    has_lookalike: bool = False
+    """A finding of another condition would seem to contradict its negative."""
 
     @property
     def condition(self) -> Condition:
@@ -46,10 +61,10 @@ class Fact:
         return State.UNCERTAIN if in_doubt else self.assessment.state
 
     @property
-    def reach(self) -> str:
-        """What follows the name of a negative."""
-        reach = (self.assessment.reach or "") if self.state is State.ABSENT else ""
-        return reach.replace(SOLID_REACH, "of ") if self._denies_only_solid else reach
+    def qualifier(self) -> str:
+        """What follows the name of a negative. The rest of its reach is said under the draft's limits."""
+        is_qualified = self.has_lookalike or ELSEWHERE in (self.assessment.reach or "")
+        return ELSEWHERE if self.state is State.ABSENT and is_qualified else ""
 
     @property
     def side(self) -> Side | None:
@@ -60,10 +75,18 @@ class Fact:
         return self.finding.zone if self.finding else None
 
     @property
+    def kind(self) -> Kind | None:
+        return self.finding.kind if self.finding else None
+
+    @property
+    def importance(self) -> Importance:
+        return importance(self.condition, self.state, self.finding)
+
+    @property
     def grade(self) -> str | None:
         extent = self.finding.extent if self.finding else None
         if self.condition is Condition.LUNG_NODULE:
-            return "further" if self.parts else None
+            return "further" if self.is_further else None
         if extent is None:
             return None
         if self.condition in FLUIDS or self.condition is Condition.HIATAL_HERNIA:
@@ -79,27 +102,24 @@ class Fact:
 
     @property
     def is_mass(self) -> bool:
-        diameter_mm = self.finding.measurements.get("diameter_mm", 0) if self.finding else 0
-        return self.condition is Condition.LUNG_NODULE and whole(diameter_mm) > MASS_ABOVE_MM
+        return self.finding is not None and is_mass(self.finding)
 
     @property
     def names(self) -> tuple[Name, ...]:
         """What it may be called, the plain name first."""
         if self.is_mass:
-            return _in_region(MASSES, self.assessment)
-        if self._denies_only_solid:
+            return _in_region(KIND_MASSES[self.kind] if self.kind else MASSES, self.assessment)
+        if self.denies_only_solid:
             return _in_region(SOLID_NODULES, self.assessment)
-        names = names_of(self.assessment)
-        if names is GROUND_GLASS and self.length:
-            return SPOTS
-        if self.state is State.ABSENT and self.condition is Condition.CONSOLIDATION:
+        names = _in_region(KIND_NAMES[self.kind], self.assessment) if self.kind else names_of(self.assessment)
+        if self.state is State.ABSENT and self.condition is Condition.CONSOLIDATION and not self.qualifier:
             return names + FOCAL
         if self.parts and names[0].countable:
             return tuple(name.in_plural() for name in names if name.countable)
         return names
 
     @property
-    def _denies_only_solid(self) -> bool:
+    def denies_only_solid(self) -> bool:
         denied = self.condition is Condition.LUNG_NODULE and self.state is State.ABSENT
         return denied and (self.assessment.reach or "").startswith(SOLID_REACH)
 
@@ -107,6 +127,8 @@ class Fact:
 def names_of(assessment: Assessment) -> tuple[Name, ...]:
     if assessment.condition is Condition.LUNG_OPACITY and assessment.source == "measured":
         return GROUND_GLASS
+    if assessment.condition is Condition.ARTERIAL_WALL_CALCIFICATION and assessment.source == "measured":
+        return KIND_NAMES[Kind.AORTIC]
     return _in_region(NAMES[assessment.condition], assessment)
 
 
@@ -114,7 +136,7 @@ def _in_region(names: tuple[Name, ...], assessment: Assessment) -> tuple[Name, .
     """Under another heading, such as the thyroid's, a bare "nodule" would be that organ's."""
     if assessment.region is Region.LUNG:
         return names
-    return tuple(name for name in names if name.text.startswith(("pulmonary ", "lung "))) or names
+    return tuple(name for name in names if {"pulmonary", "lung"} & set(name.text.split())) or names
 
 
 def standing(evidence: Evidence, region: Region) -> list[Assessment]:
@@ -163,7 +185,7 @@ def assessed(evidence: Evidence, region: Region) -> dict[Condition, Assessment]:
 
 
 def facts_of(evidence: Evidence, region: Region) -> list[Fact]:
-    """Present, then uncertain, then absent. Lesions keep their order of importance."""
+    """What is present or uncertain, the most important first, and then the negatives."""
     assessments = assessed(evidence, region)
     facts = [
         Fact(assessment, _figures(finding.condition, finding.measurements) | _image(finding), finding, finding.remark)
@@ -172,15 +194,19 @@ def facts_of(evidence: Evidence, region: Region) -> list[Fact]:
     ]
     covered = {fact.condition for fact in facts}
     remarked = {fact.condition for fact in facts if fact.reason}
+    has_subsolid = any(fact.kind in (Kind.GROUND_GLASS, Kind.PART_SOLID) for fact in facts)
     ratio = {
         key: value for key, value in evidence.measurements.get(region, {}).items() if key == "cardiothoracic_ratio"
     }
     for condition, assessment in assessments.items():
         if condition not in covered and assessment.told_with not in remarked:
-            facts.append(Fact(assessment, _figures(condition, ratio if condition is Condition.CARDIOMEGALY else {})))
+            figures = _figures(condition, ratio if condition is Condition.CARDIOMEGALY else {})
+            facts.append(Fact(assessment, figures, has_lookalike=condition is Condition.LUNG_OPACITY and has_subsolid))
+    positives = [fact for fact in facts if fact.state is not State.ABSENT]
+    negatives = [fact for fact in facts if fact.state is State.ABSENT]
+    facts = sorted(positives, key=lambda fact: fact.importance, reverse=True) + negatives
     firsts = {fact.condition: fact for fact in reversed(facts) if fact.assessment.state is State.UNCERTAIN}.values()
-    facts = [replace(fact, reason=fact.reason or fact.assessment.reason) if fact in firsts else fact for fact in facts]
-    return sorted(facts, key=lambda fact: list(State).index(fact.state))
+    return [replace(fact, reason=fact.reason or fact.assessment.reason) if fact in firsts else fact for fact in facts]
 
 
 def volumes_sentence(evidence: Evidence, region: Region) -> str | None:
@@ -195,6 +221,14 @@ def volumes_sentence(evidence: Evidence, region: Region) -> str | None:
 
 def wholly_in_view(evidence: Evidence, region: Region) -> bool:
     return evidence.coverage.get(region) is Coverage.FULL
+
+
+def image_reference(finding: Finding, noun: str = "image") -> str | None:
+    """As "series 3, image 45". A series with no number is left out, and an image with none gives no reference."""
+    if (finding.image_number or 0) <= 0:
+        return None
+    series = "" if finding.series_number is None else f"series {finding.series_number}, "
+    return f"{series}{noun} {finding.image_number}"
 
 
 def whole(value: float) -> int:
@@ -229,7 +263,8 @@ def _figures(condition: Condition, measured: Mapping[str, float]) -> dict[str, s
 def _image(finding: Finding) -> dict[str, str]:
     """A diffuse process lies on no one image."""
     is_focal = "diameter_mm" in finding.measurements or finding.condition in _POINTED_AT
-    return {"image_number": str(finding.image_number)} if is_focal and (finding.image_number or 0) > 0 else {}
+    reference = image_reference(finding)
+    return {"image": reference} if is_focal and reference else {}
 
 
 def _amount(value: float, whole_from: float) -> str:

@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from pipeline.terms import Condition, Region, Side, State, Zone
 from pipeline.writing.facts import Fact
-from pipeline.writing.names import FLUIDS, IN_THE_LUNGS, Name
+from pipeline.writing.names import FLUIDS, FOCAL, IN_THE_LUNGS, Name
 from pipeline.writing.phrases import BE, SIGN
 
 
@@ -60,8 +60,8 @@ class Frame:
 MEASURES = "measures"
 """As a predicate, it makes the size the verb: "a nodule in the left lung measures 12 mm"."""
 PLAIN_POSITIVE = Frame(opener="there is")
-PLAIN_NEGATIVE = Frame(opener="no", predicate="was detected")
-PLAIN_HEART = Frame(opener="there is no")
+PLAIN_NEGATIVE = Frame(opener="no")
+PLAIN_HEART = Frame(heart="the heart is not enlarged")
 ADVERBS = {"mild": "mildly", "moderate": "moderately", "severe": "severely"}
 NUMBERS = {verb: pair for pair in [("is", "are"), ("was", "were"), ("has", "have")] for verb in pair}
 CAPITALS = re.compile(r"\b(?:ct|i)\b")
@@ -85,7 +85,7 @@ def fill(frame: Frame, facts: Sequence[Fact], names: Sequence[Name]) -> str:
     elif fact.state is State.ABSENT:
         text = _negative(frame, fact, names)
     else:
-        text = _positive(frame, fact, names[0])
+        text = _with_image(_positive(frame, fact, names[0]), fact)
     if fact.reason:
         text += f"; {fact.reason}"
     text = CAPITALS.sub(lambda word: word.group().upper(), _join(frame.lead_in and f"{frame.lead_in},", text))
@@ -112,10 +112,16 @@ def brackets(fact: Fact, after: str = "", said: str | None = None) -> str:
         "volume_ml": "about {}",
         "cardiothoracic_ratio": "{}" if "cardiothoracic" in after else "cardiothoracic ratio {}",
         "agatston_score": "estimated Agatston score {}",
-        "image_number": "image {}",
     }
-    parts = [templates.get(key, "{}").format(figure) for key, figure in fact.figures.items() if key != said]
-    return f"({', '.join(parts)})" if parts else ""
+    unsaid = {key: figure for key, figure in fact.figures.items() if key not in (said, "image")}
+    return f"({', '.join(templates.get(key, '{}').format(figure) for key, figure in unsaid.items())})" if unsaid else ""
+
+
+def _with_image(text: str, fact: Fact) -> str:
+    """The image reference ends the clause, within any brackets that end it."""
+    if not (image := fact.figures.get("image")):
+        return text
+    return f"{text[:-1]}, {image})" if text.endswith(")") else f"{text} ({image})"
 
 
 def _negative(frame: Frame, fact: Fact, names: Sequence[Name]) -> str:
@@ -127,11 +133,12 @@ def _negative(frame: Frame, fact: Fact, names: Sequence[Name]) -> str:
         opener += " any"
     elif names[0].countable and (opener.endswith(("suggest", "indicate")) or _needs_article(frame, fact)):
         subject = _with_article(subject)
-    reach = fact.reach
-    # A reach or an opener that already says where needs no second place.
-    scope = "" if re.search(r"\b(?:lung|chest|pleura|outside)", f"{reach} {frame.lead_in} {opener}") else frame.scope
+    # One qualifier is enough, and an opener that already says where needs no second place.
+    is_qualified = fact.qualifier or fact.denies_only_solid or any(name in FOCAL for name in names)
+    is_placed = re.search(r"\b(?:lung|chest|pleura)", f"{frame.lead_in} {opener}")
+    scope = "" if is_qualified or is_placed else frame.scope
     first, last = (f"{scope},", "") if scope and frame.place_first and not frame.lead_in else ("", scope)
-    return _join(first, opener, subject, reach, brackets(fact, reach), predicate, last, frame.closer)
+    return _join(first, opener, subject, fact.qualifier, brackets(fact), predicate, last, frame.closer)
 
 
 def _needs_article(frame: Frame, fact: Fact) -> bool:
@@ -162,10 +169,11 @@ def _subject(fact: Fact, name: Name, size: str, before: str, after: str, *, arti
     possible = "possible" if fact.state is State.UNCERTAIN else ""
     noun = name.text
     if "lung" in after and fact.condition is Condition.LUNG_NODULE and fact.assessment.region is Region.LUNG:
-        noun = noun.removeprefix("pulmonary ").removeprefix("lung ")
+        noun = re.sub(r"\b(?:pulmonary|lung) ", "", noun)
     if fact.condition in FLUIDS and fact.grade and not name.countable:
         return _join("a", possible, fact.grade, "amount of", before, noun)
-    subject = _join(possible, size, fact.grade, before, noun)
+    adjectives = (fact.grade, possible) if fact.is_further else (possible, size, fact.grade)
+    subject = _join(*adjectives, before, noun)
     if fact.condition is Condition.LUNG_NODULE and not fact.finding and not possible:
         return f"at least one {subject}"
     return _with_article(subject) if name.countable and article else subject
@@ -173,8 +181,6 @@ def _subject(fact: Fact, name: Name, size: str, before: str, after: str, *, arti
 
 def _heart(frame: Frame, fact: Fact) -> str:
     clause = frame.heart.format(grade=f"{ADVERBS[fact.grade]} " if fact.grade else "")
-    if reach := fact.reach:
-        clause += f" {reach}" if reach.startswith("by ") else f", with no cardiomegaly {reach}"
     return _join(clause, brackets(fact, clause))
 
 

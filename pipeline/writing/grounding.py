@@ -31,7 +31,7 @@ BUILDS = {
 
 
 def ground(texts: Mapping[Region, str], settled: Evidence, reader: Reader) -> dict[Region, str]:
-    """The sentences that pass, and a plain one for each fact that they leave unsaid, abnormal first."""
+    """The sentences that pass, and a plain one for each fact that they leave unsaid, the most important first."""
     grounded = {}
     for region in Region:
         review = _Review(region, settled, reader)
@@ -141,8 +141,8 @@ class _Review:
 
 def _quotes(facts: Sequence[Fact]) -> Iterator[tuple[str, Role]]:
     for fact in facts:
-        if fact.reach:
-            yield tidy(fact.reach), Role.REACH
+        if fact.qualifier:
+            yield fact.qualifier, Role.QUALIFIER
         if fact.reason:
             yield from ((f"{link} {tidy(fact.reason)}", Role.REASON) for link in (";", "but", "although", "since"))
         if fact.parts:

@@ -1,15 +1,20 @@
-"""Which facts share a sentence: both sides of one process, a crowd of small nodules, and negatives of one reach."""
+"""Which facts share a sentence: both sides of one process, like devices, small nodules, and negatives."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from pipeline.terms import Condition, Side, State
+from pipeline.terms import Condition, Kind, Side, State
 from pipeline.writing.facts import Fact, whole
-from pipeline.writing.frames import brackets, listed, zone_name
+from pipeline.writing.frames import brackets, zone_name
+from pipeline.writing.names import NODULE_KINDS
 
 LONGEST_LIST = 3
 NODULES_TOLD_SINGLY = 3
-MOST_SIZES_LISTED = 6
+SMALL_UNDER_MM = 10
+"""A possible nodule of this size or more has a sentence to itself."""
+MOST_NODULES_LISTED = 12
+_LISTED_KINDS = NODULE_KINDS | {Kind.GROUND_GLASS: "non-solid"}
+"""With no noun after it, "ground-glass" would be labelled as a sure opacity."""
 
 
 def summed_up(facts: Sequence[Fact]) -> list[Fact]:
@@ -17,24 +22,24 @@ def summed_up(facts: Sequence[Fact]) -> list[Fact]:
     summaries: dict[Fact, Fact] = {}
     for condition in dict.fromkeys(fact.condition for fact in facts):
         alike = [fact for fact in facts if fact.condition is condition]
-        if summary := _further_nodules(alike) if condition is Condition.LUNG_NODULE else _both_sides(alike):
-            summaries |= dict.fromkeys(summary.parts, summary)
+        found = _small_nodules(alike) if condition is Condition.LUNG_NODULE else [_both_sides(alike), *_unsized(alike)]
+        summaries |= {part: summary for summary in found if summary for part in summary.parts}
     return list(dict.fromkeys(summaries.get(fact, fact) for fact in facts))
 
 
 def by_sentence(facts: Sequence[Fact]) -> list[list[Fact]]:
-    """One sentence for each fact, except that negatives of the same reach make short lists."""
+    """One sentence for each fact, except that plain negatives make short lists."""
     groups: list[list[Fact]] = []
-    begun: dict[str, list[Fact]] = {}
+    negatives: list[Fact] = []
     for fact in facts:
-        reach = fact.reach
-        if fact.state is not State.ABSENT or fact.condition is Condition.CARDIOMEGALY:
+        # In a list, a nodule's "solid" or an "elsewhere" would seem to qualify the others too.
+        stands_alone = fact.qualifier or fact.condition in (Condition.LUNG_NODULE, Condition.CARDIOMEGALY)
+        if fact.state is not State.ABSENT or stands_alone:
             groups.append([fact])
-        elif reach in begun and len(begun[reach]) < LONGEST_LIST:
-            begun[reach].append(fact)
+        elif 0 < len(negatives) < LONGEST_LIST:
+            negatives.append(fact)
         else:
-            begun[reach] = [fact]
-            groups.append(begun[reach])
+            groups.append(negatives := [fact])
     return groups
 
 
@@ -44,6 +49,7 @@ def _both_sides(facts: Sequence[Fact]) -> Fact | None:
         len(facts) != 2
         or {fact.side for fact in facts} != {Side.LEFT, Side.RIGHT}
         or facts[0].state is not facts[1].state
+        or facts[1].reason not in (None, facts[0].reason)
     ):
         return None
     if all(list(fact.figures) == ["share_percent"] for fact in facts):
@@ -60,31 +66,62 @@ def _both_sides(facts: Sequence[Fact]) -> Fact | None:
     return None
 
 
-def _further_nodules(facts: Sequence[Fact]) -> Fact | None:
-    plain = (fact for fact in facts[NODULES_TOLD_SINGLY:] if fact.state is facts[0].state and not fact.reason)
-    rest = [fact for fact in plain if fact.length and fact.side and not fact.is_mass]
-    if len(rest) < 2:
-        return None
-    sizes_mm: dict[Side | None, list[int]] = {}
-    for fact in rest:
-        if fact.finding:
-            sizes_mm.setdefault(fact.side, []).append(whole(fact.finding.measurements["diameter_mm"]))
-    texts = [_sizes(sizes) + (f" on the {side}" if len(sizes_mm) > 1 else "") for side, sizes in sizes_mm.items()]
-    return _summary(rest, {"summary": "; ".join(texts)})
+def _unsized(facts: Sequence[Fact]) -> Iterator[Fact]:
+    """Findings that differ only in where they are, such as clips in two places, or a doubt on each side."""
+    bare = [fact for fact in facts if fact.finding and not fact.figures.keys() - {"image"}]
+    for key in dict.fromkeys((fact.kind, fact.state, fact.grade) for fact in bare):
+        first, *others = (fact for fact in bare if (fact.kind, fact.state, fact.grade) == key)
+        if others := [fact for fact in others if fact.reason in (None, first.reason)]:
+            images = dict.fromkeys(fact.figures["image"] for fact in (first, *others) if fact.figures)
+            yield _summary([first, *others], {"image": "; ".join(images)} if images else {})
 
 
-def _sizes(sizes_mm: Sequence[int]) -> str:
-    if len(sizes_mm) <= MOST_SIZES_LISTED:
-        return f"{listed([str(size) for size in sizes_mm], 'and')} mm"
-    return f"{len(sizes_mm)} of {' to '.join(map(str, sorted({min(sizes_mm), max(sizes_mm)})))} mm"
+def _small_nodules(facts: Sequence[Fact]) -> Iterator[Fact]:
+    """One summary of the sure nodules that get no sentence of their own, and one of the possible ones."""
+    leading = [fact for fact in facts if fact.state is State.PRESENT][:NODULES_TOLD_SINGLY]
+
+    def is_minor(fact: Fact) -> bool:
+        if fact.reason or fact.is_mass or not (fact.length and fact.side):
+            return False
+        if fact.kind is Kind.CALCIFIED:
+            return True
+        return fact not in leading if fact.state is State.PRESENT else _size_mm(fact) < SMALL_UNDER_MM
+
+    for state in (State.PRESENT, State.UNCERTAIN):
+        if len(parts := [fact for fact in facts if fact.state is state and is_minor(fact)]) > 1:
+            whole_group = replace(_summary(parts, {}), is_further=parts[0] is not facts[0])
+            yield replace(whole_group, figures={"summary": _each_nodule(whole_group)})
+
+
+def _each_nodule(summary: Fact) -> str:
+    """What the sentence does not already say of them all."""
+    if len(summary.parts) > MOST_NODULES_LISTED:
+        sizes_mm = [_size_mm(fact) for fact in summary.parts]
+        return f"{len(sizes_mm)}, of {' to '.join(map(str, sorted({min(sizes_mm), max(sizes_mm)})))} mm"
+    items = []
+    for fact in summary.parts:
+        what = [fact.figures["diameter_mm"], _LISTED_KINDS[fact.kind] if fact.kind and not summary.kind else ""]
+        where = [
+            fact.side if summary.side is Side.BILATERAL else "",
+            zone_name(fact.zone) if fact.zone and not summary.zone else "",
+        ]
+        phrases = [" ".join(filter(None, what)), " ".join(filter(None, where)), fact.figures.get("image")]
+        items.append(", ".join(filter(None, phrases)))
+    return "; ".join(items)
+
+
+def _size_mm(nodule: Fact) -> int:
+    return whole(nodule.finding.measurements["diameter_mm"]) if nodule.finding else 0
 
 
 def _summary(facts: Sequence[Fact], figures: dict[str, str], *, graded: bool = True) -> Fact:
-    """It keeps the side, zone and grade only where all of its parts share them."""
+    """It keeps the side, zone, kind and grade only where all of its parts share them."""
     findings = [fact.finding for fact in facts if fact.finding]
     first = findings[0]
+    sides = {each.side for each in findings}
     shared: dict[str, object] = {
-        "side": first.side if all(each.side is first.side for each in findings) else Side.BILATERAL,
+        "side": None if None in sides else first.side if len(sides) == 1 else Side.BILATERAL,
+        "kind": first.kind if all(each.kind is first.kind for each in findings) else None,
         "zone": first.zone if all(each.zone is first.zone for each in findings) else None,
         "extent": first.extent if graded and all(each.extent is first.extent for each in findings) else None,
         "measurements": {},

@@ -32,7 +32,7 @@ def misfits(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Iterator[s
 
 
 def _of_name(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
-    """A mass is no nodule, ground glass is not every opacity, and one lesion is not several."""
+    """A mass is no nodule, ground glass is not every opacity, one lesion is not several, and a kind is in the name."""
     allowed = {name.text for name in fact.names}
     if fact.state is State.ABSENT or (fact.side is Side.BILATERAL and fact.condition not in IN_THE_LUNGS):
         allowed |= {name.in_plural().text for name in fact.names}
@@ -43,14 +43,16 @@ def _of_name(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
 
 
 def _of_negative(tokens: Sequence[Token], fact: Fact, *, in_view: bool) -> Iterator[str]:
-    reach = fact.reach
     if set(texts_of(tokens, Role.SIDE)) - {"bilateral"}:
         yield f"gives a side for {fact.condition.label}, which is absent on both"
     elif not in_view and texts_of(tokens, Role.SIDE):
         yield "speaks for the whole of a region that is only partly in view"
-    if _reach_after(tokens, fact.condition) != (tidy(reach) if reach else None):
-        how = f'must follow its name with "{reach}"' if reach else "must not borrow another's limit"
+    if _qualifier_after(tokens, fact.condition) != fact.qualifier:
+        how = f'must follow its name with "{fact.qualifier}"' if fact.qualifier else "must not borrow another's limit"
         yield f"denies {fact.condition.label}, and {how}"
+    # The ratio says how far the heart's negative reaches.
+    if fact.assessment.reach and (unsaid := set(fact.figures.values()) - set(texts_of(tokens, Role.FIGURE))):
+        yield f"denies {fact.condition.label}, and must give its measure, {unsaid.pop()}"
 
 
 def _of_positive(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
@@ -59,14 +61,14 @@ def _of_positive(tokens: Sequence[Token], fact: Fact) -> Iterator[str]:
         yield f"must give the side of the {label} as {fact.side}" if fact.side else f"gives {label} an unmeasured side"
     size = next(iter(fact.figures.values()), None)
     if fact.finding and size and tidy(size) not in texts_of(tokens, Role.FIGURE):
-        yield f"must give the size of the {label}, {size}"
+        yield f"must give the {'image' if size == fact.figures.get('image') else 'size'} of the {label}, {size}"
     reasons = [quote.partition(" ")[2] for quote in texts_of(tokens, Role.REASON)]
     if reasons != ([tidy(reason)] if reason else []):
         yield f'must end "; {reason}"' if reason else "gives a reason that is not this finding's"
 
 
-def _reach_after(tokens: Sequence[Token], condition: Condition) -> str | None:
-    """The reach that follows the last naming of a condition, or that ends the list which it is in."""
+def _qualifier_after(tokens: Sequence[Token], condition: Condition) -> str:
+    """The qualifier that follows the last naming of a condition, or that ends the list which it is in."""
     last = max(i for i, token in enumerate(tokens) if token.role is Role.NAME and CONDITIONS[token.text] is condition)
     ending = next((each for each in tokens[last:] if each.role not in (Role.NAME, Role.COMMA, Role.OR)), None)
-    return ending.text if ending and ending.role is Role.REACH else None
+    return ending.text if ending and ending.role is Role.QUALIFIER else ""

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import cache
 
-from pipeline.terms import Condition
+from pipeline.terms import Condition, Kind
 
 
 @dataclass(frozen=True)
@@ -39,9 +39,6 @@ MASSES = _counted("mass", "pulmonary mass", "lung mass", "mass lesion")
 
 SOLID_NODULES = _counted("solid pulmonary nodule", "solid lung nodule", "solid nodule")
 """For a negative that does not reach subsolid nodules."""
-
-SPOTS = _counted("ground-glass opacity", "ground glass opacity", "ground-glass density", "ground glass density")
-"""For ground glass that is one rounded lesion with a diameter."""
 
 GROUND_GLASS = _uncounted(
     *(
@@ -97,6 +94,24 @@ NAMES: dict[Condition, tuple[Name, ...]] = {
     Condition.INTERLOBULAR_SEPTAL_THICKENING: _uncounted("interlobular septal thickening", "septal thickening"),
 }
 """The first of each is the plain one."""
+
+NODULE_KINDS = {
+    Kind.SOLID: "solid",
+    Kind.PART_SOLID: "part-solid",
+    Kind.GROUND_GLASS: "ground-glass",
+    Kind.CALCIFIED: "calcified",
+}
+KIND_NAMES: dict[Kind, tuple[Name, ...]] = {
+    **{kind: _counted(f"{word} nodule", f"{word} pulmonary nodule") for kind, word in NODULE_KINDS.items()},
+    # A labeller reads "ground-glass pulmonary nodule" as two findings.
+    Kind.GROUND_GLASS: _counted("ground-glass nodule", "ground glass nodule"),
+    Kind.STERNAL_WIRES: _plural("sternal wires", "sternotomy wires"),
+    Kind.LEADS: _plural("device leads"),
+    Kind.CLIPS: _plural("surgical clips"),
+    Kind.AORTIC: _uncounted("aortic calcification", "aortic wall calcification") + _plural("aortic calcifications"),
+}
+"""The only names of a finding that has a kind, so that a text can neither drop the kind nor take another's."""
+KIND_MASSES = {kind: _counted(f"{word} mass", f"{word} pulmonary mass") for kind, word in NODULE_KINDS.items()}
 
 FLUIDS = frozenset({Condition.PLEURAL_EFFUSION, Condition.PERICARDIAL_EFFUSION})
 

@@ -76,6 +76,8 @@ def _finding(draft: Draft, observation: Observation, key: KeySlice | None) -> Da
     said = [(codes.PRESENCE, codes.STATES[observation.state])]
     if key and key.finding.extent:
         said.append((codes.SEVERITY, codes.EXTENTS[key.finding.extent]))
+    if observation.kind:
+        said.append((codes.KIND, observation.kind))
     shared: dict[str, Any] = {
         "tracking_identifier": hd.sr.TrackingIdentifier(tracking_uid(draft, observation), observation.title),
         "finding_type": code(observation.concept),
@@ -83,11 +85,12 @@ def _finding(draft: Draft, observation: Observation, key: KeySlice | None) -> Da
         "qualitative_evaluations": [hd.sr.QualitativeEvaluation(code(name), code(value)) for name, value in said],
     }
     if key is None:
-        sites = [hd.sr.FindingSite(code(codes.REGIONS[observation.region]))] if observation.region else []
+        sites = [hd.sr.FindingSite(code(observation.site))] if observation.site else []
         return _only(hd.sr.MeasurementsAndQualitativeEvaluations(finding_sites=sites, **shared))
     finding = key.finding
+    assert observation.site
     site = hd.sr.FindingSite(
-        code(codes.REGIONS[finding.region]),
+        code(observation.site),
         code(codes.SIDES[finding.side]) if finding.side else None,
         code(codes.ZONES[finding.zone]) if finding.zone else None,
     )

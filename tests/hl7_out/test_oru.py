@@ -189,6 +189,7 @@ def test_no_text_forges_a_field_or_a_segment(name, identifier, line):
 def test_coded_findings_follow_the_draft_and_change_nothing_before_them():
     measurements = {"diameter_mm": 12.5, "attenuation_hu": -30, "volume_ml": 100}
     update = {"measurements": measurements, "state": "uncertain", "image_number": 43, "image_uid": "2.25|9"}
+    update |= {"kind": "ground_glass", "series_number": 3}
     report = sample_report()
     report = report.model_copy(update={"findings": (Finding(**report.findings[0].model_dump() | update),)})
     plain, coded = build(report=report), build(report=report, send_coded_findings=True)
@@ -196,11 +197,13 @@ def test_coded_findings_follow_the_draft_and_change_nothing_before_them():
         "OBX|3|CE|27925004^Nodule^SCT|1|373068000^Undetermined^SCT||||||R",
         "OBX|4|CE|363698007^Finding Site^SCT|1|39607008^Lung^SCT||||||R",
         "OBX|5|CE|272741003^Laterality^SCT|1|7771000^Left^SCT||||||R",
-        "OBX|6|NM|81827009^Diameter^SCT|1|12.5|mm^mm^UCUM|||||R",
-        "OBX|7|NM|112031^Attenuation Coefficient^DCM|1|-30|[hnsf'U]^Hounsfield unit^UCUM|||||R",
-        "OBX|8|NM|118565006^Volume^SCT|1|100|ml^ml^UCUM|||||R",
-        "OBX|9|NM|IMAGE-NUMBER^Image number^99MONTERET|1|43||||||R",
-        "OBX|10|ST|IMAGE-UID^SOP Instance UID of the image^99MONTERET|1|2.25\\F\\9||||||R",
+        "OBX|6|CE|KIND^Kind of finding^99MONTERET|1|112120^Ground glass opacity^DCM||||||R",
+        "OBX|7|NM|81827009^Diameter^SCT|1|12.5|mm^mm^UCUM|||||R",
+        "OBX|8|NM|112031^Attenuation Coefficient^DCM|1|-30|[hnsf'U]^Hounsfield unit^UCUM|||||R",
+        "OBX|9|NM|118565006^Volume^SCT|1|100|ml^ml^UCUM|||||R",
+        "OBX|10|NM|113607^Series Number^DCM|1|3||||||R",
+        "OBX|11|NM|IMAGE-NUMBER^Image number^99MONTERET|1|43||||||R",
+        "OBX|12|ST|IMAGE-UID^SOP Instance UID of the image^99MONTERET|1|2.25\\F\\9||||||R",
     ]
     assert parse_message(coded.decode(), validation_level=VALIDATION_LEVEL.STRICT).validate()
 

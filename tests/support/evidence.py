@@ -45,6 +45,10 @@ def nodule(diameter_mm=12.0, side=Side.LEFT, zone=Zone.LOWER, **measurements):
     return finding(Condition.LUNG_NODULE, side, zone, diameter_mm=diameter_mm, **measurements)
 
 
+def changed(found, **fields):
+    return found.model_copy(update=fields)
+
+
 def effusion(side=Side.RIGHT, extent=Extent.MODERATE, depth_mm=32.0, volume_ml=450.0):
     return finding(Condition.PLEURAL_EFFUSION, side, None, extent, depth_mm=depth_mm, volume_ml=volume_ml)
 

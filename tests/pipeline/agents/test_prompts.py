@@ -5,10 +5,10 @@ from pipeline.agents.examples import EXAMPLES, Case
 from pipeline.agents.prompts import correction, findings_in, is_spent, opening
 from pipeline.agents.refiner import cases_of
 from pipeline.agents.settings import AgentSettings
-from pipeline.terms import Condition, Region, Side, State
+from pipeline.terms import Condition, Kind, Region, Side, State
 from pipeline.writing.compose import compose
 from pipeline.writing.grounding import objections
-from tests.support.evidence import evidence_of, measured, neural, nodule
+from tests.support.evidence import changed, evidence_of, measured, neural, nodule
 
 CASE = Case(Region.PLEURA, ("A left pleural effusion is noted.",), "No fluid.", "There is a pleural effusion.")
 
@@ -41,7 +41,7 @@ def test_every_region_starts_with_the_shared_part(study, examples):
 
 
 def test_the_worked_examples_pass_the_check_that_they_teach(reader):
-    nodule_alone = measured(nodule(7, Side.LEFT, None))
+    nodule_alone = measured(changed(nodule(7, Side.LEFT, None), kind=Kind.SOLID))
     kept = [
         each for each in nodule_alone.assessments if each.condition in (Condition.LUNG_NODULE, Condition.CONSOLIDATION)
     ]

@@ -5,7 +5,8 @@ from skimage.feature import match_template
 
 from pipeline.outline import Outline
 from pipeline.pictures.lettering import panel, sheet
-from pipeline.pictures.slices import SOFT_TISSUE, layer_at, render, whole_view
+from pipeline.pictures.slices import layer_at, render, whole_view
+from pipeline.pictures.windows import SOFT_TISSUE
 from pipeline.volume import Grid, Volume
 
 RED = (255, 0, 0)

@@ -2,18 +2,17 @@ from itertools import product
 
 import pytest
 
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
 from pipeline.writing.compose import compose
 from pipeline.writing.grounding import objections
-from tests.support.evidence import HOME, effusion, evidence_of, finding, measured, neural, nodule
+from tests.support.evidence import HOME, changed, effusion, evidence_of, finding, measured, neural, nodule
 
 
 def test_a_nodule_comes_first_with_its_side_zone_and_size():
     evidence = measured(nodule(21.3, long_axis_mm=24.2, short_axis_mm=18.4, volume_ml=4.23))
     assert compose(evidence)[Region.LUNG] == (
         "There is a 21 mm nodule (24 x 18 mm, about 4.2 mL) in the lower zone of the left lung. "
-        "No emphysema involving 5% or more of a lung was detected. "
-        "No ground-glass opacity or consolidation larger than 3 cm was detected."
+        "No emphysema, ground-glass opacity or consolidation."
     )
 
 
@@ -79,9 +78,9 @@ def test_a_process_in_both_lungs_keeps_only_the_zone_and_grade_that_they_share(z
 @pytest.mark.parametrize(
     ("left_mm", "right_mm", "words"),
     [
-        ([9, 8], [], "in the lower zone of the left lung (9 and 8 mm)"),
-        ([9, 7, 6], [8], "in both lungs (9, 7 and 6 mm on the left; 8 mm on the right)"),
-        ([9] + [6] * 20, [7] * 8, "in both lungs (21 of 6 to 9 mm on the left; 8 of 7 mm on the right)"),
+        ([9, 8], [], "in the lower zone of the left lung (9 mm; 8 mm)"),
+        ([9], [8], "in both lungs (9 mm, left lower zone; 8 mm, right upper zone)"),
+        ([9] + [6] * 20, [7] * 8, "in both lungs (29, of 6 to 9 mm)"),
     ],
 )
 def test_a_crowd_of_nodules_is_summed_up_but_no_mass_is(left_mm, right_mm, words, reader):
@@ -93,7 +92,7 @@ def test_a_crowd_of_nodules_is_summed_up_but_no_mass_is(left_mm, right_mm, words
     assert objections(Region.LUNG, text, evidence, reader) == []
 
 
-def test_doubt_is_worded_with_its_reason_and_follows_what_is_sure():
+def test_doubt_is_worded_with_its_reason():
     emphysema = finding(Condition.EMPHYSEMA, Side.BILATERAL, Zone.UPPER, Extent.MILD, share_percent=6.2)
     text = compose(measured(emphysema, nodule(), uncertain={Condition.EMPHYSEMA: "the images are noisy"}))[Region.LUNG]
     assert text.split(". ")[1] == (
@@ -109,18 +108,104 @@ def test_a_reason_is_given_once_for_several_lesions(reader):
     assert objections(Region.LUNG, text, evidence, reader) == []
 
 
-def test_a_spot_of_ground_glass_is_one_lesion(reader):
-    evidence = measured(finding(Condition.LUNG_OPACITY, Side.LEFT, Zone.UPPER, diameter_mm=18))
+@pytest.mark.parametrize(
+    ("kind", "diameter_mm", "words"),
+    [
+        (Kind.SOLID, 12, "12 mm solid nodule"),
+        (Kind.PART_SOLID, 12, "12 mm part-solid nodule"),
+        (Kind.GROUND_GLASS, 12, "12 mm ground-glass nodule"),
+        (Kind.CALCIFIED, 7, "7 mm calcified nodule"),
+        (Kind.GROUND_GLASS, 42, "42 mm ground-glass mass"),
+    ],
+)
+def test_a_lesion_is_named_by_its_kind(kind, diameter_mm, words, reader):
+    evidence = measured(changed(nodule(diameter_mm), kind=kind))
     text = compose(evidence)[Region.LUNG]
-    assert text.startswith("There is an 18 mm ground-glass opacity in the upper zone of the left lung. ")
+    assert text.startswith(f"There is a {words} in")
+    assert ("No ground-glass opacity elsewhere." in text) == (kind in (Kind.PART_SOLID, Kind.GROUND_GLASS))
     assert objections(Region.LUNG, text, evidence, reader) == []
-    assert objections(Region.LUNG, text.replace("opacity", "opacities"), evidence, reader)
+
+
+def test_small_possible_nodules_share_a_sentence_and_keep_their_kinds_and_images(reader):
+    def possible(diameter_mm, side, kind, image):
+        return changed(nodule(diameter_mm, side), state=State.UNCERTAIN, kind=kind, series_number=3, image_number=image)
+
+    small = possible(7, Side.RIGHT, Kind.GROUND_GLASS, 12), possible(6, Side.LEFT, Kind.SOLID, 80)
+    evidence = measured(*small, nodule(9), possible(14, Side.LEFT, None, 45))
+    text = compose(evidence)[Region.LUNG]
+    assert text.split(". ")[:3] == [
+        "There is a possible 14 mm nodule in the lower zone of the left lung (series 3, image 45)",
+        "There is a 9 mm nodule in the lower zone of the left lung",
+        "There are further possible nodules in the lower zones of both lungs "
+        "(7 mm non-solid, right, series 3, image 12; 6 mm solid, left, series 3, image 80)",
+    ]
+    assert objections(Region.LUNG, text, evidence, reader) == []
+    assert reader.conditions(f"Lungs: {text}") == {Condition.LUNG_NODULE}
+    alone = compose(measured(*small, uncertain={Condition.LUNG_NODULE: None}))[Region.LUNG]
+    assert alone.startswith("There are possible nodules in")
+
+
+@pytest.mark.parametrize(
+    ("series", "image", "ending"),
+    [(3, 45, " (series 3, image 45)."), (0, 45, " (series 0, image 45)."), (None, 45, " (image 45)."), (3, None, ".")],
+)
+def test_an_image_reference_names_its_series_if_that_has_a_number(series, image, ending):
+    evidence = measured(changed(nodule(), series_number=series, image_number=image))
+    assert f"left lung{ending} No " in compose(evidence)[Region.LUNG]
+
+
+def test_devices_are_named_by_kind_and_like_ones_share_a_sentence(reader):
+    found = [(Kind.STERNAL_WIRES, None), (Kind.CLIPS, Side.LEFT), (Kind.CLIPS, Side.RIGHT), (Kind.LEADS, None)]
+    devices = [
+        changed(finding(Condition.MEDICAL_MATERIAL, side), kind=kind, image_number=number)
+        for number, (kind, side) in enumerate([*found, (None, Side.LEFT)], start=1)
+    ]
+    evidence = evidence_of(neural(Condition.MEDICAL_MATERIAL, State.PRESENT), findings=devices)
+    text = compose(evidence)[Region.MEDIASTINUM]
+    assert text == (
+        "There are sternal wires (image 1). There are surgical clips bilaterally (image 2; image 3). "
+        "There are device leads (image 4). There is medical hardware on the left (image 5)."
+    )
+    assert objections(Region.MEDIASTINUM, text, evidence, reader) == []
+    assert objections(Region.MEDIASTINUM, text.replace("medical hardware", "device leads"), evidence, reader)
+
+
+def test_measured_arterial_calcium_is_aortic_and_a_classifiers_is_not():
+    condition = Condition.ARTERIAL_WALL_CALCIFICATION
+    denied, found = neural(condition, State.ABSENT), changed(finding(condition), kind=Kind.AORTIC)
+    scans = [
+        evidence_of(denied),
+        evidence_of(changed(denied, source="measured")),
+        evidence_of(changed(denied, source="measured", state=State.PRESENT), findings=[found]),
+    ]
+    assert [compose(each)[Region.MEDIASTINUM] for each in scans] == [
+        "No arterial wall calcification.",
+        "No aortic calcification.",
+        "There is aortic calcification.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sides", "words"),
+    [
+        ([], "is a possible pleural effusion"),
+        ([Side.LEFT], "is a possible left pleural effusion"),
+        ([Side.LEFT, Side.RIGHT], "are possible bilateral pleural effusions"),
+    ],
+)
+@pytest.mark.parametrize("reason", [None, "it may be airless lung"])
+def test_a_doubt_with_no_size_is_told_in_its_region(sides, words, reason, reader):
+    condition = Condition.PLEURAL_EFFUSION
+    evidence = measured(*(finding(condition, side) for side in sides), uncertain={condition: reason})
+    text = compose(evidence)[Region.PLEURA]
+    assert text == f"There {words}{f'; {reason}' if reason else ''}."
+    assert objections(Region.PLEURA, text, evidence, reader) == []
 
 
 def test_a_negative_for_solid_nodules_alone_says_so(reader):
     absent = neural(Condition.LUNG_NODULE, State.ABSENT).model_copy(update={"reach": "of solid type and 8 mm or more"})
     text = compose(evidence_of(absent))[Region.LUNG]
-    assert text == "No solid pulmonary nodule of 8 mm or more was detected."
+    assert text == "No solid pulmonary nodule."
     assert objections(Region.LUNG, text, evidence_of(absent), reader) == []
     assert objections(Region.LUNG, text.replace("solid ", ""), evidence_of(absent), reader)
 
@@ -138,15 +223,15 @@ def test_whole_region_figures_are_given():
     }
     texts = compose(measured(measurements=figures))
     assert texts[Region.LUNG].endswith("Lung volume is 2.8 L on the right and 2.4 L on the left.")
-    assert texts[Region.HEART] == "There is no cardiomegaly by cardiothoracic ratio (0.45)."
+    assert texts[Region.HEART] == "The heart is not enlarged (cardiothoracic ratio 0.45)."
     partial = compose(measured(measurements=figures, coverage={Region.LUNG: Coverage.PARTIAL}))
     assert "The lung volume in view is" in partial[Region.LUNG]
 
 
-def test_negatives_without_a_reach_make_a_list():
+def test_negatives_make_a_list():
     absent = (Condition.EMPHYSEMA, Condition.ATELECTASIS, Condition.BRONCHIECTASIS)
     evidence = evidence_of(*(neural(condition, State.ABSENT) for condition in absent))
-    assert compose(evidence) == {Region.LUNG: "No emphysema, atelectasis or bronchiectasis was detected."}
+    assert compose(evidence) == {Region.LUNG: "No emphysema, atelectasis or bronchiectasis."}
 
 
 def test_a_lung_nodule_is_not_passed_off_as_another_organs():

@@ -1,12 +1,11 @@
 import pytest
 
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
 from pipeline.writing.compose import compose
 from pipeline.writing.grounding import ground, objections
-from tests.support.evidence import effusion, evidence_of, finding, measured, neural, nodule
+from tests.support.evidence import changed, effusion, evidence_of, finding, measured, neural, nodule
 
 NODULE = "A 12 mm nodule is seen in the left lung."
-DEEP = "of 10 mm or more in depth"
 
 
 @pytest.mark.parametrize(
@@ -34,17 +33,18 @@ DEEP = "of 10 mm or more in depth"
         ("No 12 mm nodule is seen in the left lung.", "that lung nodule is present"),
         ("A 12 mm nodule is seen in the left lung, and no emphysema.", "states differ"),
         ("There is emphysema.", "that emphysema is absent"),
-        ("No emphysema is seen.", 'must follow its name with "involving 5% or more of a lung"'),
-        ("No emphysema larger than 3 cm is seen.", "must follow its name"),
-        ("No emphysema or consolidation larger than 3 cm is seen.", "denies emphysema"),
-        ("No, consolidation larger than 3 cm is seen.", "that consolidation is absent"),
-        ("No ground-glass opacity, consolidation larger than 3 cm is seen.", "that lung opacity is absent"),
-        ("Consolidation larger than 3 cm is present, not absent.", "that consolidation is absent"),
-        ("Consolidation larger than 3 cm was not evaluated.", "does not support"),
-        ("The pleural spaces are free of consolidation larger than 3 cm.", "does not apply"),
-        ("No consolidation larger than 3 cm is not seen.", "that consolidation is absent"),
-        ("No consolidation larger than 3 cm is seen on the right.", "gives a side"),
-        ("No lung opacity larger than 3 cm is seen.", 'says "lung opacity"'),
+        ("A 12 mm calcified nodule is seen in the left lung.", 'says "calcified nodule"'),
+        ("A calcified 12 mm nodule is seen in the left lung.", "does not support: calcified"),
+        ("No emphysema of 5 mm is seen.", "gives 5 mm"),
+        ("No consolidation is seen elsewhere.", "does not support: elsewhere"),
+        ("No, consolidation is seen.", "that consolidation is absent"),
+        ("No ground-glass opacity, consolidation is seen.", "that lung opacity is absent"),
+        ("Consolidation is present, not absent.", "that consolidation is absent"),
+        ("Consolidation was not evaluated.", "does not support"),
+        ("The pleural spaces are free of consolidation.", "does not apply"),
+        ("No consolidation is not seen.", "that consolidation is absent"),
+        ("No consolidation is seen on the right.", "gives a side"),
+        ("No lung opacity is seen.", 'says "lung opacity"'),
         ("No atelectasis is seen.", "atelectasis, which was not assessed"),
         ("The lungs are clear.", "does not support: clear"),
         ("The lungs are seen.", "names no condition"),
@@ -59,10 +59,9 @@ def test_an_ungrounded_sentence_draws_an_objection_and_is_replaced(sentence, obj
 
 
 def test_good_sentences_survive_beside_a_bad_one_and_abnormal_comes_first(reader):
-    text = f"There is no consolidation larger than 3 cm. The liver is normal. {NODULE}"
+    text = f"There is no consolidation. The liver is normal. {NODULE}"
     assert ground({Region.LUNG: text}, measured(nodule()), reader)[Region.LUNG] == (
-        f"{NODULE} No emphysema involving 5% or more of a lung was detected. "
-        "No ground-glass opacity larger than 3 cm was detected. There is no consolidation larger than 3 cm."
+        f"{NODULE} No emphysema or ground-glass opacity. There is no consolidation."
     )
 
 
@@ -164,7 +163,7 @@ def test_a_reason_may_name_other_conditions(reader):
 
 
 def test_a_negative_may_not_cover_what_is_out_of_view(reader):
-    text = f"No pleural effusion {DEEP} is seen on either side."
+    text = "No pleural effusion is seen on either side."
     assert objections(Region.PLEURA, text, measured(), reader) == []
     assert objections(Region.PLEURA, text, measured(coverage={Region.PLEURA: Coverage.PARTIAL}), reader)
 
@@ -209,12 +208,38 @@ def test_a_doubt_that_a_lesions_remark_tells_gets_no_sentence_of_its_own(reader)
     assert "possible consolidation" in text_with(nodule(60))
 
 
-def test_an_image_number_and_a_calcium_score_are_this_scans_own(reader):
+def test_an_image_reference_and_a_calcium_score_are_this_scans_own(reader):
     calcium = Condition.CORONARY_ARTERY_WALL_CALCIFICATION
-    findings = (nodule().model_copy(update={"image_number": 45}), finding(calcium, agatston_score=240))
+    findings = (changed(nodule(), series_number=3, image_number=45), finding(calcium, agatston_score=240))
     present = (neural(each.condition, State.PRESENT) for each in findings)
     evidence = evidence_of(*present, findings=findings)
-    for region, own, other in ((Region.LUNG, "(image 45)", "(image 54)"), (Region.HEART, "score 240)", "score 420)")):
+    images = ["(series 3, image 54)", "(series 45, image 3)", "(image 45)"]
+    slips = [(Region.LUNG, "(series 3, image 45)", other) for other in images]
+    for region, own, other in [*slips, (Region.HEART, "score 240)", "score 420)")]:
         text = compose(evidence)[region]
         assert (own in text, objections(region, text, evidence, reader)) == (True, [])
         assert "beyond what was measured" in str(objections(region, text.replace(own, other), evidence, reader))
+
+
+@pytest.mark.parametrize("name", ["nodule", "solid nodule", "ground-glass nodule", "calcified nodule"])
+def test_a_kind_can_be_neither_dropped_nor_changed(name, reader):
+    evidence = measured(changed(nodule(), kind=Kind.PART_SOLID))
+    text = f"A 12 mm {name} is seen in the left lung."
+    assert 'should say "part-solid nodule"' in objections(Region.LUNG, text, evidence, reader)[0]
+    assert ground({Region.LUNG: text}, evidence, reader) == compose(evidence)
+
+
+def test_two_lesions_cannot_trade_kinds(reader):
+    evidence = measured(changed(nodule(12), kind=Kind.SOLID), changed(nodule(8), kind=Kind.CALCIFIED))
+    swapped = "There is a 12 mm calcified nodule in the left lung. There is an 8 mm solid nodule in the left lung."
+    assert ground({Region.LUNG: swapped}, evidence, reader) == compose(evidence)
+
+
+def test_a_negative_keeps_the_one_qualifier_that_is_not_said_under_the_limits(reader):
+    evidence = measured(
+        changed(nodule(), kind=Kind.GROUND_GLASS), measurements={Region.HEART: {"cardiothoracic_ratio": 0.45}}
+    )
+    for region, qualifier in ((Region.LUNG, " elsewhere"), (Region.HEART, " (cardiothoracic ratio 0.45)")):
+        text = compose(evidence)[region]
+        assert objections(region, text, evidence, reader) == []
+        assert ground({region: text.replace(qualifier, "")}, evidence, reader)[region] == text

@@ -9,13 +9,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from pipeline.evidence import Assessment
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
 from pipeline.writing import phrases as borrowed
 from pipeline.writing.compose import compose
 from pipeline.writing.grounding import ground, objections
 from pipeline.writing.refiner import RuleRefiner
 from pipeline.writing.settle import settle
-from tests.support.evidence import HOME, STARTER, evidence_of, finding, neural, retrieved
+from tests.support.evidence import HOME, STARTER, changed, evidence_of, finding, neural, retrieved
 
 
 def phrases(text):
@@ -38,7 +38,7 @@ OPENERS = phrases("""
 NAMES = phrases("""
     nodule | pulmonary nodules | mass | emphysematous changes | ground glass opacities | consolidation | atelectasis
     pleural effusion | pleural fluid | pericardial effusion | cardiomegaly | hiatus hernia | lymphadenopathy
-    bronchiectasis | heart size is normal | the heart is enlarged
+    calcified nodule | part-solid nodule | bronchiectasis | heart size is normal | the heart is enlarged
 """)
 ENDINGS = phrases("""
     | is seen | were observed | was not detected | are absent | : none | noted | measures 1.7 cm | is appreciated
@@ -90,7 +90,8 @@ def findings_of(condition, side):
         return st.just(finding(condition, cardiothoracic_ratio=0.61))
     key = {Condition.LUNG_NODULE: "diameter_mm", Condition.PLEURAL_EFFUSION: "depth_mm"}.get(condition, "share_percent")
     return st.builds(
-        lambda zone, extent, size: finding(condition, side, zone, extent, **{key: size}),
+        lambda kind, zone, extent, size: changed(finding(condition, side, zone, extent, **{key: size}), kind=kind),
+        st.sampled_from([None, Kind.PART_SOLID] if condition is Condition.LUNG_NODULE else [None]),
         st.sampled_from([None, *Zone] if HOME[condition] is Region.LUNG else [None]),
         st.sampled_from([None, *Extent]),
         st.sampled_from([8, 11, 24, 30, 31, 58]),
@@ -114,8 +115,7 @@ def assert_true_to(settled, draft, reader):
     ]
     assessed = [each for each in settled.assessments if each.state is not State.NOT_ASSESSED]
     assert set(said) == {(each.region, each.condition, each.state.value) for each in assessed}
-    for each in assessed:
-        assert each.state is not State.ABSENT or (each.reach or "") in draft[each.region]
+    assert ("part-solid" in whole) == any(each.kind for each in settled.findings)
     for each in settled.findings:
         [size] = each.measurements.values()
         stating = [one for one in draft[each.region].split(". ") if re.search(rf"\b{size:g}\b", one)]

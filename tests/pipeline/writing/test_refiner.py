@@ -1,13 +1,12 @@
 import pytest
 
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State, Zone
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State, Zone
 from pipeline.writing.compose import compose
 from pipeline.writing.grounding import objections
 from pipeline.writing.refiner import RuleRefiner
-from tests.support.evidence import effusion, evidence_of, finding, measured, neural, nodule, retrieved
+from tests.support.evidence import changed, effusion, evidence_of, finding, measured, neural, nodule, retrieved
 
 ENLARGED = finding(Condition.CARDIOMEGALY, cardiothoracic_ratio=0.58)
-DEEP = "of 10 mm or more in depth"
 
 
 @pytest.fixture
@@ -72,28 +71,28 @@ def test_an_effusion_takes_their_build_and_our_facts(theirs, ours, refine):
 @pytest.mark.parametrize(
     ("theirs", "ours"),
     [
-        ("No pleural effusion or pneumothorax.", f"No pleural effusion {DEEP}."),
-        ("There are no significant pleural effusions.", f"There are no pleural effusions {DEEP}."),
-        ("No pneumothorax or pleural effusion are identified.", f"No pleural effusion {DEEP} is identified."),
-        ("Pleural fluid is not appreciated on the left.", f"Pleural fluid {DEEP} is not appreciated."),
-        ("No pleural effusion is seen on both sides.", f"No pleural effusion {DEEP} is seen on either side."),
-        ("No CT signs of pleural effusion can be found.", f"No CT signs of pleural effusion {DEEP} can be found."),
-        ("I do not see a pleural effusion on this study.", f"I do not see any pleural effusion {DEEP} on this study."),
-        ("Pleural effusion: none.", f"Pleural effusion {DEEP}: none."),
+        ("No pleural effusion or pneumothorax.", "No pleural effusion."),
+        ("There are no significant pleural effusions.", "There are no pleural effusions."),
+        ("No pneumothorax or pleural effusion are identified.", "No pleural effusion is identified."),
+        ("Pleural fluid is not appreciated on the left.", "Pleural fluid is not appreciated."),
+        ("No pleural effusion is seen on both sides.", "No pleural effusion is seen on either side."),
+        ("No CT signs of pleural effusion can be found.", "No CT signs of pleural effusion can be found."),
+        ("I do not see a pleural effusion on this study.", "I do not see any pleural effusion on this study."),
+        ("Pleural effusion: none.", "Pleural effusion: none."),
     ],
 )
-def test_a_negative_keeps_our_reach_and_covers_nothing_else(theirs, ours, refine):
+def test_a_negative_takes_their_build_and_covers_nothing_else(theirs, ours, refine):
     assert refine(measured(), Region.PLEURA, theirs) == ours
 
 
 @pytest.mark.parametrize(
     ("findings", "theirs", "ours"),
     [
-        ((), "The heart and mediastinum are normal.", "The heart is normal in size by cardiothoracic ratio."),
-        ((), "Normal heart size. No pericardial effusion.", "Normal heart size by cardiothoracic ratio."),
-        ((), "The cardiac silhouette is normal.", "The cardiac silhouette is normal in size by cardiothoracic ratio."),
-        ((), "Normal size.", "Normal heart size by cardiothoracic ratio."),
-        ((), "Cardiac dimensions appear normal.", "Cardiac dimensions appear normal by cardiothoracic ratio."),
+        ((), "The heart and mediastinum are normal.", "The heart is normal in size."),
+        ((), "Normal heart size. No pericardial effusion.", "Normal heart size."),
+        ((), "The cardiac silhouette is normal.", "The cardiac silhouette is normal in size."),
+        ((), "Normal size.", "Normal heart size."),
+        ((), "Cardiac dimensions appear normal.", "Cardiac dimensions appear normal."),
         ((ENLARGED,), "The heart is markedly enlarged.", "The heart is enlarged (cardiothoracic ratio 0.58)."),
         ((ENLARGED,), "Heart size has increased.", "Heart size is increased (cardiothoracic ratio 0.58)."),
     ],
@@ -114,17 +113,17 @@ def test_a_text_with_nothing_usable_leaves_the_plain_wording(theirs, refine):
 
 def test_texts_that_agree_with_every_state_lend_first(refine):
     text = refine(measured(), Region.LUNG, "There is emphysema. No nodule is appreciated.", "No nodule is identified.")
-    assert text.startswith("No nodule of 6 mm or more is identified.")
+    assert text.startswith("No nodule is identified.")
 
 
 def test_a_condition_that_no_text_names_takes_the_house_style(refine):
     text = refine(measured(), Region.LUNG, "This study shows no nodule.")
-    assert "This study shows no emphysema involving 5% or more of a lung." in text
+    assert "This study shows no emphysema, ground-glass opacity or consolidation." in text
 
 
 def test_the_commonest_wording_wins_over_the_nearest(refine):
     texts = ["No pleural effusion is evident.", *["There is no pleural effusion."] * 2]
-    assert refine(measured(), Region.PLEURA, *texts) == f"There is no pleural effusion {DEEP}."
+    assert refine(measured(), Region.PLEURA, *texts) == "There is no pleural effusion."
 
 
 def test_a_lead_in_a_scope_and_a_closer_come_once_in_a_paragraph(refine):
@@ -139,7 +138,7 @@ def test_a_lead_in_a_scope_and_a_closer_come_once_in_a_paragraph(refine):
 def test_a_phrase_about_one_organ_is_not_lent_to_another(reader):
     found = {Region.LUNG: (retrieved("On lung windows, the lungs show no nodule."),)}
     texts = RuleRefiner(reader).refine(measured(), compose(measured()), found)
-    assert texts[Region.LUNG].startswith("On lung windows, the lungs show no nodule of 6 mm or more.")
+    assert texts[Region.LUNG].startswith("On lung windows, the lungs show no nodule.")
     assert texts[Region.PLEURA] == compose(measured())[Region.PLEURA]
 
 
@@ -165,7 +164,7 @@ def test_a_mass_stays_a_mass(refine):
 
 
 def test_ground_glass_does_not_widen_to_any_opacity(refine):
-    assert "No ground-glass opacity or consolidation larger than 3 cm is seen" in refine(
+    assert "No emphysema, ground-glass opacity or consolidation is seen" in refine(
         measured(), Region.LUNG, "No lung opacity is seen."
     )
 
@@ -179,9 +178,20 @@ def test_a_plural_name_takes_a_plural_verb(refine):
 def test_a_negative_does_not_speak_for_a_region_that_is_partly_out_of_view(refine):
     evidence = measured(coverage={Region.PLEURA: Coverage.PARTIAL})
     text = refine(evidence, Region.PLEURA, "No pleural effusion is seen in either hemithorax.")
-    assert text == f"No pleural effusion {DEEP} is seen."
+    assert text == "No pleural effusion is seen."
 
 
 def test_with_nothing_retrieved_the_draft_stands(reader):
     drafts = {Region.PLEURA: "A generator's own words."}
     assert RuleRefiner(reader).refine(measured(), drafts, {}) == drafts
+
+
+@pytest.mark.parametrize(("kind", "name"), [(None, "nodule"), (Kind.PART_SOLID, "part-solid nodule")])
+def test_a_kind_is_never_borrowed(kind, name, refine):
+    text = refine(measured(changed(nodule(), kind=kind)), Region.LUNG, "A calcified nodule is seen in the right lung.")
+    assert text.startswith(f"A 12 mm {name} is seen in")
+
+
+def test_a_qualified_negative_takes_no_second_qualifier(refine):
+    evidence = evidence_of(changed(neural(Condition.LUNG_NODULE, State.ABSENT), reach="of solid type and 8 mm or more"))
+    assert refine(evidence, Region.LUNG, "No nodule is seen in either lung.") == "No solid pulmonary nodule is seen."

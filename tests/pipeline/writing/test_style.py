@@ -14,7 +14,6 @@ from tests.support.evidence import ExhaustiveRetriever, finding, measured, nodul
 SCAN = measured(nodule(), finding(Condition.EMPHYSEMA, Side.LEFT, None, Extent.MILD, share_percent=6))
 THEIRS = "a stable 17 mm spiculated nodule in the right upper lobe"
 OURS = "a 12 mm nodule in the left lower zone"
-NO_EFFUSION = "pleural effusion of 10 mm or more in depth"
 
 
 def draft(reader, lung, pleura, scan=SCAN):
@@ -55,7 +54,7 @@ def sentence(template, thing):
 def test_a_pet_phrase_is_taken_up_around_this_scans_facts(positive, negative, reader):
     texts = draft(reader, sentence(positive, THEIRS), sentence(negative, "pleural effusion"))
     assert texts[Region.LUNG].startswith(sentence(positive, OURS))
-    assert texts[Region.PLEURA] == sentence(negative.replace("{thing}", NO_EFFUSION), "")
+    assert texts[Region.PLEURA] == sentence(negative, "pleural effusion")
     assert not re.search("stable|17|spiculated|right|upper|lobe", " ".join(texts.values()))
 
 
@@ -63,9 +62,9 @@ def test_a_terse_style_leaves_verbs_out(reader):
     texts = draft(reader, "Stable 7 mm right upper lobe nodule. No focal consolidation.", "No pneumothorax.")
     assert texts[Region.LUNG] == (
         "12 mm left lower zone nodule. Mild left-sided emphysema (6% of that lung). "
-        "No ground-glass opacity or focal consolidation larger than 3 cm."
+        "No ground-glass opacity or focal consolidation."
     )
-    assert texts[Region.PLEURA] == f"No {NO_EFFUSION}."
+    assert texts[Region.PLEURA] == "No pleural effusion."
 
 
 def test_one_verbless_sentence_among_prose_is_not_a_style(reader):
@@ -75,8 +74,8 @@ def test_one_verbless_sentence_among_prose_is_not_a_style(reader):
 
 def test_british_names_are_kept(reader):
     texts = draft(reader, "There is no ground glass shadowing or air-space consolidation.", "No pleural fluid is seen.")
-    assert "no ground glass shadowing or air-space consolidation larger than 3 cm" in texts[Region.LUNG]
-    assert texts[Region.PLEURA].startswith("No pleural fluid of")
+    assert "no ground glass shadowing or air-space consolidation" in texts[Region.LUNG]
+    assert texts[Region.PLEURA].startswith("No pleural fluid is seen")
 
 
 def test_upper_case_reports_give_an_upper_case_draft(reader):

@@ -12,8 +12,9 @@ from skimage.measure import points_in_poly
 from hl7_out.settings import RisSettings
 from pipeline.bundle import SIMULATED
 from pipeline.pictures import colours
+from pipeline.pictures.key_images import PANEL_PX, key_slices
 from pipeline.report import BundleName, ConditionReport, Section
-from pipeline.terms import Condition, Region, State
+from pipeline.terms import Condition, Kind, Region, State
 from scp_node.destinations import Pacs, Ris
 from scp_node.draft import Draft
 from scp_node.pacs_settings import PacsSettings
@@ -136,9 +137,9 @@ def test_the_outline_in_the_sr_encloses_the_lesion_on_its_largest_image(case):
 
 def test_a_key_image_has_a_left_front_lesion_outlined_at_its_upper_right(case):
     capture = case[1]["key_image"]
-    pixels = capture.pixel_array[:, : capture.Columns // 2]
+    pixels = capture.pixel_array[:, :PANEL_PX]
     outline = np.argwhere((pixels == colours.FINDING).all(axis=-1))
-    rod = np.argwhere(pixels[60:-80, 40:-40, 1] > 150) + np.array([60, 40])
+    rod = np.argwhere(pixels[60:-80, 40:-40, 1] > 80) + np.array([60, 40])
     (row, column), (middle_row, middle_column) = outline.mean(axis=0), np.median(rod, axis=0)
     assert row < middle_row - 20
     assert column > middle_column + 50
@@ -239,6 +240,19 @@ def test_a_finding_with_no_outline_is_pointed_at(plain, tmp_path):
     assert (point.GraphicType, image.pixel_array[row, column]) == ("POINT", DENSE)
     assert [each.SegmentLabel for each in built["segmentation"].SegmentSequence] == ["Bone", "Lung (outline in doubt)"]
     assert errors_in(built["measurements"], tmp_path) == []
+
+
+@pytest.mark.parametrize(("written", "named"), [(3, "(series 3, image "), (None, "(image "), (-1, "(image ")])
+def test_a_key_image_names_its_series_if_that_has_a_number(written, named, tmp_path):
+    analysis = analysis_of(tmp_path, retag(series_with_ball(), SeriesNumber=written))
+    assert named in key_slices(analysis)[0].caption
+
+
+def test_the_sr_codes_a_findings_kind(plain, tmp_path):
+    finding = plain.report.findings[0].model_copy(update={"kind": Kind.PART_SOLID})
+    measurements = objects(with_report(plain, findings=(finding,)))["measurements"]
+    assert "Part-solid" in [item.ConceptCodeSequence[0].CodeMeaning for item in items(measurements, "CODE")]
+    assert errors_in(measurements, tmp_path) == []
 
 
 def test_odd_headers_and_an_odd_bundle_give_valid_objects(tmp_path):

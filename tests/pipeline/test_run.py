@@ -1,0 +1,18 @@
+from types import SimpleNamespace
+
+import numpy as np
+
+from pipeline.model import MeasurementsAlone
+from pipeline.outline import Outline, OutlinedFinding
+from pipeline.run import Pipeline, Stopwatch
+from pipeline.volume import Grid
+from pipeline.writing.attributes import AttributeEmbedder
+from tests.support.evidence import measured, nodule
+
+
+def test_findings_are_ranked_and_keep_their_outlines(reader):
+    outline = Outline(np.ones((1, 1, 1), bool), Grid.aligned((1, 1, 1), (1, 1, 1)))
+    evidence = measured(nodule(6), OutlinedFinding(**nodule(40).model_dump(), outline=outline))
+    bundle = SimpleNamespace(measure=lambda *_: evidence, model=MeasurementsAlone(AttributeEmbedder(reader)))
+    reading = Pipeline(bundle, retriever=None).read(None, None, Stopwatch())
+    assert (reading.evidence.findings, reading.outlines) == ((nodule(40), nodule(6)), (outline, None))
