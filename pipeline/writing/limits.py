@@ -60,8 +60,7 @@ def not_assessed(settled: Evidence, headings: Mapping[Region, str]) -> str:
         if settled.coverage.get(region) is Coverage.OUT_OF_VIEW and settled.assessments_in(region):
             items.append(f"{name} (out of view)")
         elif region not in _UNLISTED_REGIONS:
-            has_device = bool(settled.findings_in(region))
-            items.append(f"rest of the {name}" if has_device else name)
+            items.append(f"rest of the {name}" if assessed(settled, region) else name)
     return f"{', '.join(items)} and all else not named above."
 
 

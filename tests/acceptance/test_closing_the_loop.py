@@ -201,7 +201,7 @@ def test_a_study_shows_its_slices_its_refinement_and_its_signed_report(loop, pag
     shoot(page, "study")
     after(page.get_by_label("Findings").uncheck)
     after(page.get_by_label("Regions").check)
-    after(page.get_by_label("Soft tissue").check)
+    after(page.get_by_label("Bone").check)
     screen.hover()
     page.mouse.wheel(0, 100)
     expect(where).to_have_text(f"Image {findings[0]['image_number'] + 1}")

@@ -139,7 +139,7 @@ def test_a_key_image_has_a_left_front_lesion_outlined_at_its_upper_right(case):
     capture = case[1]["key_image"]
     pixels = capture.pixel_array[:, :PANEL_PX]
     outline = np.argwhere((pixels == colours.FINDING).all(axis=-1))
-    rod = np.argwhere(pixels[60:-80, 40:-40, 1] > 80) + np.array([60, 40])
+    rod = np.argwhere(pixels[60:-80, 40:-40, 1] > 0) + np.array([60, 40])
     (row, column), (middle_row, middle_column) = outline.mean(axis=0), np.median(rod, axis=0)
     assert row < middle_row - 20
     assert column > middle_column + 50
