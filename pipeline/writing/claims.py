@@ -6,13 +6,22 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache, lru_cache
 
-from pipeline.terms import Condition
+from pipeline.terms import Condition, Kind
 from pipeline.writing import phrases
-from pipeline.writing.names import FOCAL, GROUND_GLASS, MASSES, NAMES, SOLID_NODULES, SPOTS
+from pipeline.writing.names import (
+    FOCAL,
+    GROUND_GLASS,
+    KIND_MASSES,
+    KIND_NAMES,
+    MASSES,
+    NAMES,
+    NODULE_KINDS,
+    SOLID_NODULES,
+)
 from pipeline.writing.phrases import ENLARGED, HEART_ITSELF, HEART_SIZE, HEART_VERB, NORMAL, NOT_ENLARGED, tidy
 
 
-class Kind(StrEnum):
+class Role(StrEnum):
     """One letter each, so that a pattern can check the build of a sentence."""
 
     NAME = "C"
@@ -20,7 +29,7 @@ class Kind(StrEnum):
     DENYING_OPENER = "N"
     AFFIRMING_PREDICATE = "V"
     DENYING_PREDICATE = "D"
-    REACH = "R"
+    QUALIFIER = "R"
     REASON = "B"
     HEDGE = "H"
     SIDE = "s"
@@ -38,14 +47,17 @@ class Kind(StrEnum):
 
 @dataclass(frozen=True)
 class Token:
-    kind: Kind
+    role: Role
     text: str
 
 
 _NAMED = [
     *NAMES.items(),
     (Condition.LUNG_NODULE, MASSES + SOLID_NODULES),
-    (Condition.LUNG_OPACITY, GROUND_GLASS + SPOTS),
+    (Condition.LUNG_OPACITY, GROUND_GLASS),
+    *((Condition.LUNG_NODULE, KIND_NAMES[kind] + KIND_MASSES[kind]) for kind in NODULE_KINDS),
+    *((Condition.MEDICAL_MATERIAL, KIND_NAMES[kind]) for kind in (Kind.STERNAL_WIRES, Kind.LEADS, Kind.CLIPS)),
+    (Condition.ARTERIAL_WALL_CALCIFICATION, KIND_NAMES[Kind.AORTIC]),
     (Condition.CONSOLIDATION, FOCAL),
 ]
 CONDITIONS = {form.text: each for each, names in _NAMED for name in names for form in (name, name.in_plural())}
@@ -62,38 +74,38 @@ MEASURE_WORDS = {
     "share_percent": frozenset({"lung volume", "that lung"}),
     "cardiothoracic_ratio": frozenset({"cardiothoracic ratio", "cardiothoracic index"}),
     "agatston_score": frozenset({"estimated agatston score"}),
-    "image_number": frozenset({"image"}),
 }
 SAME = {"left-sided": "left", "right-sided": "right", "mid": "middle"}
 SAME |= dict.fromkeys(["both", "either", "bilaterally"], "bilateral")
 SAME |= {"mildly": "mild", "moderately": "moderate", "severely": "severe"}
-KINDS = {
-    word: kind
-    for kind, words in {
-        Kind.HARMLESS: [*HARMLESS.split(), "at least one"],
-        Kind.NAME: CONDITIONS,
-        Kind.DENYING_OPENER: ["neither"],
-        Kind.HEDGE: ["possible", "possibly", "equivocal", "questionable", "may be present", "cannot be excluded"],
-        Kind.SIDE: ["left", "right", "bilateral"],
-        Kind.ZONE: ["upper", "middle", "lower"],
-        Kind.GRADE: ["mild", "moderate", "severe", "extensive", "small", "large", "further"],
-        Kind.PLACE: [*ORGAN_WORDS, "side", "sides", "zone", "zones"],
-        Kind.MEASURE: frozenset().union(*MEASURE_WORDS.values()),
-        Kind.OR: ["or", "nor"],
-        Kind.AND: ["and"],
-        Kind.COMMA: [","],
+ROLES = {
+    word: role
+    for role, words in {
+        Role.HARMLESS: [*HARMLESS.split(), "at least one"],
+        Role.NAME: CONDITIONS,
+        Role.DENYING_OPENER: ["neither"],
+        Role.HEDGE: ["possible", "possibly", "equivocal", "questionable", "may be present", "cannot be excluded"],
+        Role.SIDE: ["left", "right", "bilateral"],
+        Role.ZONE: ["upper", "middle", "lower"],
+        Role.GRADE: ["mild", "moderate", "severe", "extensive", "small", "large", "further"],
+        Role.PLACE: [*ORGAN_WORDS, "side", "sides", "zone", "zones"],
+        Role.MEASURE: frozenset().union(*MEASURE_WORDS.values()),
+        Role.OR: ["or", "nor"],
+        Role.AND: ["and"],
+        Role.COMMA: [","],
     }.items()
     for word in words
 }
 PHRASES = {
-    Kind.DENYING_OPENER: phrases.DENYING_OPENER,
-    Kind.DENYING_PREDICATE: phrases.DENYING_PREDICATE,
-    Kind.AFFIRMING_OPENER: phrases.AFFIRMING_OPENER,
-    Kind.AFFIRMING_PREDICATE: phrases.AFFIRMING_PREDICATE,
-    Kind.HARMLESS: phrases.CLOSER,
+    Role.DENYING_OPENER: phrases.DENYING_OPENER,
+    Role.DENYING_PREDICATE: phrases.DENYING_PREDICATE,
+    Role.AFFIRMING_OPENER: phrases.AFFIRMING_OPENER,
+    Role.AFFIRMING_PREDICATE: phrases.AFFIRMING_PREDICATE,
+    Role.HARMLESS: phrases.CLOSER,
 }
 
-FIGURE = r"\d+(?:\.\d+)?(?: x \d+)?(?: mm\b| ml\b|%)?"
+FIGURE = re.compile(r"(?:series \d+, )?image \d+|\d+(?:\.\d+)?(?: x \d+)?(?: mm\b| ml\b|%)?")
+"""An image reference is one figure, so that its two numbers cannot be swapped or parted."""
 NORMAL_HEART = re.compile(
     rf"\b(?:the )?(?:{HEART_SIZE}(?: {HEART_VERB})? (?:{NOT_ENLARGED}|{NORMAL})|normal (?:heart|cardiac) size"
     rf"|{HEART_ITSELF}(?: {HEART_VERB})? (?:(?:{NORMAL}|not increased) in size|{NOT_ENLARGED}))\b"
@@ -102,12 +114,12 @@ ENLARGED_HEART = re.compile(rf"\b(?:{HEART_SIZE}|{HEART_ITSELF})(?: {HEART_VERB}
 CONNECTIVE = re.compile(r"^(?:in addition|additionally|furthermore|also),? |(?<=\bis )also |(?<=\bare )also ")
 
 
-def tokens_of(sentence: str, quotes: Mapping[str, Kind]) -> list[Token]:
-    """`quotes` are this scan's own words, such as a reach, so each is taken whole and not read."""
+def tokens_of(sentence: str, quotes: Mapping[str, Role]) -> list[Token]:
+    """`quotes` are this scan's own words, such as a reason, so each is taken whole and not read."""
     text = CONNECTIVE.sub("", tidy(sentence))
     tokens = []
     if lead_in := phrases.LEAD_IN.match(text):
-        tokens.append(Token(Kind.HARMLESS, lead_in.group()))
+        tokens.append(Token(Role.HARMLESS, lead_in.group()))
         text = text[lead_in.end() :].lstrip(",;: ")
     pieces = _any_of(frozenset(quotes)).split(text) if quotes else [text]
     for index, piece in enumerate(pieces):
@@ -115,8 +127,8 @@ def tokens_of(sentence: str, quotes: Mapping[str, Kind]) -> list[Token]:
     return tokens
 
 
-def texts_of(tokens: Sequence[Token], *kinds: Kind) -> list[str]:
-    return [token.text for token in tokens if token.kind in kinds]
+def texts_of(tokens: Sequence[Token], *roles: Role) -> list[str]:
+    return [token.text for token in tokens if token.role in roles]
 
 
 def _read(text: str) -> Iterator[Token]:
@@ -126,19 +138,19 @@ def _read(text: str) -> Iterator[Token]:
     position = 0
     while word := _word_pattern().search(text, position):
         meant = SAME.get(word.group(), word.group())
-        best = Token(Kind.FIGURE if meant[0].isdigit() else KINDS.get(meant, Kind.UNKNOWN), meant)
+        best = Token(Role.FIGURE if FIGURE.fullmatch(meant) else ROLES.get(meant, Role.UNKNOWN), meant)
         position = word.end()
-        for kind, pattern in PHRASES.items():
+        for role, pattern in PHRASES.items():
             found = pattern.match(text, word.start())
-            if found and (found.end() > position or best.kind is Kind.UNKNOWN):
-                best, position = Token(kind, found.group()), found.end()
+            if found and (found.end() > position or best.role is Role.UNKNOWN):
+                best, position = Token(role, found.group()), found.end()
         yield best
 
 
 @cache
 def _word_pattern() -> re.Pattern[str]:
-    longest_first = sorted((word for word in KINDS if " " in word), key=len, reverse=True)
-    return re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])|{FIGURE}|\w[\w-]*|\S")
+    longest_first = sorted((word for word in ROLES if " " in word), key=len, reverse=True)
+    return re.compile(rf"(?:{'|'.join(map(re.escape, longest_first))})(?![\w-])|{FIGURE.pattern}|\w[\w-]*|\S")
 
 
 @lru_cache(maxsize=64)
