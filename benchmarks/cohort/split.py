@@ -25,6 +25,7 @@ from pipeline.scan.sources import open_source
 from pipeline.terms import Kind
 from pipeline.volume import Grid, Mask, Scan, Volume
 from training.cohorts.arrays import read_array
+from training.simulation.case import simulate
 
 TRAINING = (
     *("lidc-0004", "lidc-0009", "lidc-0295", "lidc-0306", "lidc-0580", "qin-lsc-0049", "qin-lung-01-0007"),
@@ -39,6 +40,8 @@ TEST = (
 )
 ABDOMEN = "abdomen-pelvis"
 """No chest, but the organs under one."""
+SIMULATED = (5000, 5001, 5002)
+"""The seeds of healthy simulated patients, whose plain anatomy would otherwise pass for lesions."""
 TEST_NODULE_SHARE = 0.2
 NOT_CALCIFIED = "6"
 
@@ -120,6 +123,7 @@ def training_cases(cohort: Cohort) -> Iterator[tuple[str, Volume, dict[str, np.n
         ignored = balls(volume.grid, unsure, 1.4, 3) | balls(volume.grid, truth["ignored"], 0.7, 2)
         notes = {"complete": truth["complete"], "calibration": name in CALIBRATION}
         yield name, volume, {"lesions": numbers, "ignored": ignored}, notes
+    yield from simulated_cases()
     for row in cohort.rows("tumours-train"):
         volume, mask = cohort.tumour("tumours-train", row["name"])
         if mask.any():
@@ -131,6 +135,13 @@ def training_cases(cohort: Cohort) -> Iterator[tuple[str, Volume, dict[str, np.n
             if patient in (*TRAINING, *CALIBRATION):
                 notes["calibration"] = patient in CALIBRATION
             yield row["name"], volume, {"lesions": mask}, notes
+
+
+def simulated_cases() -> Iterator[tuple[str, Volume, dict[str, np.ndarray], dict[str, Any]]]:
+    for seed in SIMULATED:
+        volume = simulate(seed, conditions=(), spacing_mm=(2.5, 1.4, 1.4)).scan.volume
+        notes = {"calibration": False, "weight": 0.15}
+        yield f"simulated-{seed}", volume, {"lesions": np.zeros(volume.grid.shape, bool)}, notes
 
 
 def main() -> None:

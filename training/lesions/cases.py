@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import PositiveInt, ValidationError
+from pydantic import PositiveFloat, PositiveInt, ValidationError
 from scipy import ndimage
 
 from pipeline.detection.candidates import ball_diameter_mm
@@ -41,7 +41,7 @@ LEAST_BACKGROUND_MM = 60
 CALIBRATION_SHARE = 1 / 8
 LUNG_HU = -500
 LEAST_TIGHTENED_MM = 12
-ABOVE_LUNG_HU = 100
+ABOVE_LUNG_HU = 250
 
 
 class Label(IntFlag):
@@ -57,6 +57,8 @@ class Notes(Table):
     """Whether every nodule and mass is outlined or ignored."""
     calibration: bool | None = None
     """Whether it is kept from the networks, to calibrate them. By default one patient in eight is."""
+    weight: PositiveFloat = 1
+    """How often it is the background of an example, beside other cases."""
     kinds: dict[PositiveInt, Kind] = {}
     """Of the lesions, by their number in the mask."""
 
@@ -84,9 +86,10 @@ class Landmarks:
     """Under the pleura; negative outside the lungs."""
     height_mm: Field
     """Above the back of the lungs."""
-    mediastinum: Mask
+    invadable: Mask
+    """Outside the lungs: the hila and the mediastinum, without the heart."""
     sites: dict[str, NDArray[np.int16]]
-    """Voxel indices: of the `lung`, its `dense` places, the `pleura`, its `central` part, and the `body`."""
+    """Voxel indices: of the `lung`, its `dense` places, the `pleura`, its `central` part, the `hilum` and the `body`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,7 @@ class Case:
     is_chest: bool
     complete: bool
     calibrates: bool
+    weight: float = 1
 
     @cached_property
     def hu(self) -> NDArray[np.int16]:
@@ -162,7 +166,7 @@ def _prepare(source: Path, folder: Path) -> Case:
     landmarks = _landmarks(volume, labels > 0, anatomy) if _shortest_side_mm(grid) >= LEAST_BACKGROUND_MM else None
     by_chance = zlib.crc32((notes.patient or source.name).encode()) < CALIBRATION_SHARE * 2**32
     calibrates = by_chance if notes.calibration is None else notes.calibration
-    return Case(source.name, folder, grid, lesions, landmarks, bool(anatomy), notes.complete, calibrates)
+    return Case(source.name, folder, grid, lesions, landmarks, bool(anatomy), notes.complete, calibrates, notes.weight)
 
 
 def _notes(path: Path) -> Notes:
@@ -227,7 +231,9 @@ def _tightened(numbers: NDArray[np.uint16], scan: Volume) -> NDArray[np.uint16]:
     for number, box in enumerate(ndimage.find_objects(numbers), start=1):
         if box and (lesion := _outlined(scan, numbers == number, None)).diameter_mm > LEAST_TIGHTENED_MM:
             mask = numbers[box] == number
-            dense = mask & (ndimage.gaussian_filter(scan.hu[box], 0.8) > lesion.lung_hu + ABOVE_LUNG_HU)
+            smooth = ndimage.gaussian_filter(scan.hu[box], 0.8)
+            rise_hu = min(0.4 * (np.median(smooth[mask]) - lesion.lung_hu), ABOVE_LUNG_HU)
+            dense = mask & (smooth > lesion.lung_hu + rise_hu)
             tight = ndimage.binary_fill_holes(closed(dense, 3))
             if tight.sum() > mask.sum() / 4:
                 numbers[box][mask & ~tight] = 0
@@ -252,9 +258,12 @@ def _landmarks(volume: Volume, marked: Mask, anatomy: Anatomy | None) -> Landmar
     grid = regrid(volume.grid, (COARSE_MM,) * 3)
     hu = volume_on(volume, grid).hu
     if anatomy:
-        lung, mediastinum = (mask_on(anatomy.regions[r], anatomy.grid, grid) for r in (Region.LUNG, Region.MEDIASTINUM))
+        regions = Region.LUNG, Region.MEDIASTINUM, Region.HEART
+        lung, mediastinum, heart = (mask_on(anatomy.regions[each], anatomy.grid, grid) for each in regions)
+        hilum = _hila(lung, mask_on(anatomy.regions[Region.TRACHEA_BRONCHI], anatomy.grid, grid), hu)
     else:
-        lung, mediastinum = closed(opened(hu < LUNG_HU, 2), 3), np.zeros(grid.shape, bool)
+        lung = closed(opened(hu < LUNG_HU, 2), 3)
+        mediastinum = heart = hilum = np.zeros(grid.shape, bool)
     if not lung.any() or lung.all():
         return None
     depth = np.where(lung, depth_mm(lung, COARSE_MM) - COARSE_MM / 2, COARSE_MM / 2 - depth_mm(~lung, COARSE_MM))
@@ -268,6 +277,7 @@ def _landmarks(volume: Volume, marked: Mask, anatomy: Anatomy | None) -> Landmar
         "dense": lung & (depth > COARSE_MM) & (hu > LUNG_HU),
         "pleura": pleura,
         "central": pleura & grown(mediastinum, 3),
+        "hilum": hilum,
         "body": (hu > LUNG_HU) & ~lung,
     }
     found = {name: np.argwhere(mask & free)[::3].astype(np.int16) for name, mask in sites.items()}
@@ -277,6 +287,15 @@ def _landmarks(volume: Volume, marked: Mask, anatomy: Anatomy | None) -> Landmar
         grid,
         ndimage.gaussian_filter(depth, 0.6).astype(np.float32),
         np.broadcast_to(height, grid.shape).astype(np.float32),
-        mediastinum,
+        (mediastinum | grown(hilum, 8)) & ~heart,
         {name: places if len(places) else found["lung"] for name, places in found.items()},
     )
+
+
+def _hila(lung: Mask, airways: Mask, hu: NDArray[np.int16]) -> Mask:
+    """The tissue beside a lung that lies round the main and lobar bronchi."""
+    if not airways.any():
+        return airways
+    bronchi, levels = airways.copy(), np.flatnonzero(airways.any(axis=(1, 2)))
+    bronchi[(levels[0] + levels[-1]) // 2 :] = False
+    return grown(bronchi, 9) & grown(lung, 3) & (hu > LUNG_HU) & (hu < 400)

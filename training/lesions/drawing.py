@@ -14,6 +14,7 @@ from training.lesions.patch import Patch, blurred, filtered, resampled, turned_c
 TISSUE_HU = 40
 AERATED_HU = -500
 ENHANCED_HU = 130
+LEAST_MASS_MM = 18
 
 
 def paste(patch: Patch, donor: Case, lesion: Outlined, centre_zyx: ArrayLike, diameter_mm: float) -> bool:
@@ -41,55 +42,75 @@ def paste(patch: Patch, donor: Case, lesion: Outlined, centre_zyx: ArrayLike, di
 
 
 def draw_solid(patch: Patch, centre_zyx: ArrayLike, diameter_mm: float) -> bool:
-    """A lobulated solid lesion. It may grow into the mediastinum, and round bronchi and enhanced vessels."""
-    rng, size = patch.rng, int(1.7 * diameter_mm / patch.voxel_mm) + 4
+    """A lobulated solid lesion. A mass may invade, grow round bronchi and vessels, cavitate, and cloud the lung."""
+    rng, is_mass = patch.rng, diameter_mm > LEAST_MASS_MM
+    size = int((1.7 * diameter_mm + 16 * is_mass) / patch.voxel_mm) + 4
     there, here = _overlap(patch, centre_zyx, size)
     background, depth_mm = patch.hu[there], patch.depth_mm[there]
     if not background.numel():
         return False
     offsets_mm = (torch.arange(size) - (size - 1) / 2) * patch.voxel_mm
-    z, y, x = (offsets_mm[part] * float(np.exp(rng.normal(0, 0.14))) for part in here)
-    shear = rng.normal(0, 0.15, 2)
-    away_mm = ((z[:, None, None] + shear[0] * x) ** 2 + (y[:, None] + shear[1] * x) ** 2 + x**2).sqrt()
-    bumps = rng.uniform(0, 0.08) * diameter_mm * patch.noise(0.35 * diameter_mm, background.shape)
-    bumps += rng.uniform(0, min(1.5, diameter_mm / 20)) * patch.noise(3.5, background.shape)
+    z, y, x = (offsets_mm[part] * float(np.exp(rng.normal(0, 0.17))) for part in here)
+    z, y = z[:, None, None] + rng.normal(0, 0.2) * x, y[:, None] + rng.normal(0, 0.25) * x
+    away_mm = (z**2 + y**2 + x**2).sqrt()
+    bumps = rng.uniform(0, 0.1) * diameter_mm * patch.noise(0.35 * diameter_mm, background.shape)
+    bumps += rng.uniform(0, min(1.8, diameter_mm / 20)) * patch.noise(3.5, background.shape)
     within_mm = diameter_mm / 2 - away_mm + bumps
-    whole = float((within_mm > 0).sum())
-    room = (depth_mm > -2) & (background < ENHANCED_HU) | (depth_mm > 1)
-    if diameter_mm > 20:
-        room |= patch.mediastinum[there] & (depth_mm > -rng.uniform(0, 25))
-        if rng.random() < 0.6:
-            room &= blurred(background, 0.6) < ENHANCED_HU
-    if rng.random() < 0.7:
-        room &= ~((depth_mm < 0) & (background < -750))
-    share = (within_mm / (patch.voxel_mm * rng.uniform(1, 2)) + 0.5).clamp(0, 1) * room
-    inside = (share > 0.5) & ((depth_mm > -0.5) | patch.mediastinum[there])
-    if inside.sum() < max(0.35 * whole, 2) or (inside & (background < AERATED_HU)).sum() < 0.15 * inside.sum():
+    room = _room_for_mass(patch, there) if is_mass else (depth_mm > 1) | ((depth_mm > -2) & (background < 20))
+    share = (within_mm / (patch.voxel_mm * rng.uniform(1, 2.5)) + 0.5).clamp(0, 1) * room
+    inside, whole = (share > 0.5) & (is_mass | (depth_mm > -0.5)), float((within_mm > 0).sum())
+    if inside.sum() < max(0.35 * whole, 2) or (inside & (background < AERATED_HU)).sum() < 0.12 * inside.sum():
         return False
     own_hu = rng.uniform(15, 75) + rng.uniform(0, 14) * patch.noise(rng.uniform(6, 20), background.shape)
     own_hu += rng.uniform(3, 18) * patch.noise(rng.uniform(1, 2.5), background.shape)
+    if is_mass and rng.random() < 0.15:
+        hollow = (within_mm + 0.1 * diameter_mm * patch.noise(10, background.shape)) / diameter_mm
+        own_hu -= 950 * ((hollow - rng.uniform(0.22, 0.45)) * 20).clamp(0, 1) * (depth_mm > 4)
+    if is_mass and rng.random() < 0.6:
+        rays = _rays(z / (away_mm + 1), y / (away_mm + 1), x / (away_mm + 1), patch)
+        rays = rays + rng.uniform(0, 0.5) * patch.noise(5, background.shape)
+        halo = torch.exp(within_mm.clamp(max=0) / rng.uniform(2, 7)) * (rng.uniform(0, 0.5) + 0.5 * rays).clamp(0, 1)
+        background = background + halo * (depth_mm > 0) * (TISSUE_HU - background).clamp(min=0)
     patch.hu[there] = background + share * (own_hu - background)
     patch.lesion[there][inside] = diameter_mm * float(inside.sum() / whole) ** (1 / 3)
     return True
 
 
+def _room_for_mass(patch: Patch, there: tuple[slice, ...]) -> Tensor:
+    rng, hu, depth_mm = patch.rng, patch.hu[there], patch.depth_mm[there]
+    beyond = patch.invadable[there] & (depth_mm > -rng.uniform(5, 30)) & (hu < 400)
+    wall_mm = rng.uniform(3, 15) if rng.random() < 0.2 else 0
+    room = (depth_mm > 1) | beyond | ((depth_mm > -2) & (hu < 20)) | ((depth_mm > -wall_mm) & (hu < ENHANCED_HU))
+    if rng.random() < 0.7:
+        room &= blurred(hu, 0.6) < ENHANCED_HU
+    if rng.random() < 0.75:
+        room &= ~((depth_mm < -0.5) & (hu < AERATED_HU - 100))
+    return room
+
+
+def _rays(z: Tensor, y: Tensor, x: Tensor, patch: Patch) -> Tensor:
+    """A random function of a direction, which makes spicules."""
+    waves = patch.rng.normal(0, 7, (5, 4))
+    return torch.stack([torch.sin(a * z + b * y + c * x + phase) for a, b, c, phase in waves.tolist()]).sum(0) / 1.6
+
+
 def draw_effusion(patch: Patch) -> None:
     """A crescent of fluid behind the lung, at times with compressed lung on it."""
     rng, depth_mm = patch.rng, patch.depth_mm
-    thickness_mm, cling = float(np.exp(rng.uniform(np.log(4), np.log(70)))), rng.uniform(0.25, 0.8)
+    thickness_mm, cling = float(np.exp(rng.uniform(np.log(4), np.log(55)))), rng.uniform(0.25, 0.8)
     upward_mm = (torch.arange(patch.size) - patch.size / 2)[:, None, None] * patch.voxel_mm
     level_mm = cling * blurred(depth_mm, 3 / patch.voxel_mm) + (1 - cling) * patch.height_mm
     under_mm = thickness_mm * (1 - rng.uniform(0, 0.012) * upward_mm) - level_mm + rng.uniform(0, 1) * patch.noise(25)
     room = ((depth_mm > 1.5) | ((depth_mm > -rng.uniform(1.5, 3.5)) & (patch.hu < 20))) & (patch.lesion == 0)
     grain = rng.uniform(2, 16) * patch.noise(rng.uniform(1, 2.5))
-    fluid_hu = rng.uniform(-5, 22)
+    fluid_hu = rng.uniform(-8, 28)
     if rng.random() < 0.5:
         band_mm = rng.uniform(0, 5 + thickness_mm / 4) * (0.5 + 0.6 * patch.noise(25)) + patch.noise(6)
         airless = ((under_mm + band_mm) / 3 + 0.5).clamp(0, 1) * room * (depth_mm > 0)
         patch.hu += airless * (fluid_hu + rng.uniform(25, 90) + grain - patch.hu).clamp(min=0)
     share = (under_mm / patch.voxel_mm + 0.5).clamp(0, 1) * room
     patch.hu += share * (fluid_hu + grain - patch.hu)
-    patch.fluid = ((under_mm > 0) & (depth_mm > -0.5) & (patch.lesion == 0)).float()
+    patch.fluid = ((under_mm > 0) & (room | (depth_mm > 0)) & (patch.lesion == 0)).float()
 
 
 def draw_opacity(patch: Patch) -> None:
@@ -107,7 +128,7 @@ def draw_opacity(patch: Patch) -> None:
     else:
         pull = rng.uniform(0.5, 2.5) * torch.exp(-depth_mm.clamp(min=0) / rng.uniform(8, 25))
         spread = 0.8 * patch.noise(rng.uniform(25, 50)) + 0.3 * patch.noise(12) + 0.25 * ragged + pull
-        tissue = ((spread - rng.uniform(0.4, 1.6)) * rng.uniform(0.5, 1.5)).clamp(0, 1) * rng.uniform(0.25, 1.15)
+        tissue = ((spread - rng.uniform(0.4, 1.6)) * rng.uniform(0.5, 1.5)).clamp(0, 1) * rng.uniform(0.2, 1)
         bronchi = torch.exp(-(patch.noise(14) ** 2 + patch.noise(14) ** 2) / 0.06)
         tissue = (tissue * (1 + 0.15 * ragged)).clamp(0, 1) * (1 - 0.85 * bronchi)
     patch.hu += tissue * (depth_mm / 2 + 1).clamp(0, 1) * (TISSUE_HU - patch.hu).clamp(min=0) * (patch.hu < -150)

@@ -21,7 +21,9 @@ PATCH_VOXELS = 64
 FINE_PATCH_VOXELS = 88
 THICKEST_SLICE_MM = 8
 UNKNOWN_KIND = -1
-RARE_KIND_WEIGHT = 2.5
+RARE_KIND_WEIGHT = 2
+_MASS_SITES = ("hilum",) * 4 + ("central", "pleura") * 2 + ("lung", "dense")
+_NODULE_SITES = ("lung",) * 6 + ("dense",) * 3 + ("pleura",) * 2 + ("central",)
 
 Position = NDArray[np.float64]
 
@@ -42,9 +44,9 @@ class Examples:
 
     def for_finder(self, rng: Generator) -> dict[str, Tensor]:
         choice = rng.random()
-        if choice < 0.27 and self._in_place:
+        if choice < 0.22 and self._in_place:
             patch = self._round_real_lesion(rng)
-        elif choice < 0.45 and self.false_alarms:
+        elif choice < 0.38 and self.false_alarms:
             alarm = self.false_alarms[rng.integers(len(self.false_alarms))]
             patch = self._patch(self._named[alarm.case], alarm.position_lps_mm + rng.uniform(-30, 30, 3), rng)
         else:
@@ -90,18 +92,18 @@ class Examples:
 
     def _with_disease(self, rng: Generator) -> Patch:
         case, choice = self._background(rng), rng.random()
-        has_mass, has_fluid = choice < 0.36, case.is_chest and 0.3 < choice < 0.58
+        has_mass, has_fluid = choice < 0.46, case.is_chest and 0.4 < choice < 0.68
         if has_fluid:
             place = min((_site(case, "pleura", rng) for _ in range(5)), key=lambda each: -each[1])
         elif has_mass:
-            place = _site(case, rng.choice(["central", "pleura", "lung"], p=[0.55, 0.25, 0.2]), rng)
+            place = _site(case, _MASS_SITES[rng.integers(len(_MASS_SITES))], rng)
         else:
-            place = _site(case, rng.choice(["lung", "central", "pleura", "body"], p=[0.25, 0.25, 0.2, 0.3]), rng)
+            place = _site(case, rng.choice(["lung", "hilum", "central", "pleura", "body"]), rng)
         patch = self._patch(case, place + rng.uniform(-22, 22, 3), rng)
         if rng.random() < 0.35:
             drawing.draw_opacity(patch)
         if has_mass:
-            self._add_mass(patch, patch.grid.index_zyx(place), float(np.exp(rng.uniform(np.log(20), np.log(95)))))
+            self._add_mass(patch, patch.grid.index_zyx(place), float(np.exp(rng.uniform(np.log(22), np.log(100)))))
         if has_fluid:
             drawing.draw_effusion(patch)
         return patch
@@ -135,32 +137,32 @@ class Examples:
 
     def _view_of_drawn_lesion(self, rng: Generator) -> tuple[Patch, Kind | None] | None:
         case, (donor, lesion, diameter_mm), choice = self._background(rng), self._donor(rng), rng.random()
-        if choice < 0.17:
-            diameter_mm = float(np.exp(rng.uniform(np.log(18), np.log(80))))
-        site = rng.choice(["lung", "dense", "pleura", "central"], p=[0.2, 0.1, 0.25, 0.45] if choice < 0.17 else _SITES)
+        if choice < 0.24:
+            diameter_mm = float(np.exp(rng.uniform(np.log(20), np.log(100))))
+        site = rng.choice(_MASS_SITES if choice < 0.24 else _NODULE_SITES)
         place = _site(case, site, rng) + rng.normal(0, 0.25 * diameter_mm, 3)
         patch = self._view(case, place, diameter_mm, rng)
-        if rng.random() < 0.15:
+        if rng.random() < (0.4 if choice < 0.24 else 0.12):
             drawing.draw_opacity(patch)
         centre = patch.grid.index_zyx(place)
-        if choice < 0.17:
+        if choice < 0.24:
             return (patch, None) if self._add_mass(patch, centre, diameter_mm) else None
-        if choice < 0.25:
+        if choice < 0.3:
             return (patch, Kind.SOLID) if drawing.draw_solid(patch, centre, max(diameter_mm, 5)) else None
         return (patch, lesion.kind) if drawing.paste(patch, donor, lesion, centre, diameter_mm) else None
 
     def _view_of_no_lesion(self, rng: Generator) -> Patch:
         choice = rng.random()
-        if choice < 0.55 and self.false_alarms:
+        if choice < 0.62 and self.false_alarms:
             alarm = self.false_alarms[rng.integers(len(self.false_alarms))]
             case, place, diameter_mm = self._named[alarm.case], np.array(alarm.position_lps_mm), alarm.diameter_mm
         else:
             case, diameter_mm = self._background(rng), float(np.exp(rng.uniform(np.log(4), np.log(45))))
-            place = _site(case, rng.choice(["dense", "pleura", "central", "body"], p=[0.5, 0.2, 0.2, 0.1]), rng)
+            place = _site(case, rng.choice(["dense", "pleura", "central", "hilum"], p=[0.55, 0.15, 0.1, 0.2]), rng)
         patch = self._view(case, place, diameter_mm, rng)
-        if choice > 0.82 or choice < 0.06:
+        if choice > 0.86 or choice < 0.08:
             drawing.draw_opacity(patch)
-        if choice > 0.94 and case.is_chest:
+        if choice > 0.97 and case.is_chest:
             drawing.draw_effusion(patch)
         patch.lesion.zero_()
         return patch
@@ -181,12 +183,13 @@ class Examples:
         """Whole chests show all of the anatomy, and cut-outs show many more patients."""
         chests, cut_outs = self._backgrounds
         cases = (chests if rng.random() < 0.72 else cut_outs) or chests or cut_outs
-        return cases[rng.integers(len(cases))]
+        weights = np.array([case.weight for case in cases])
+        return cases[rng.choice(len(cases), p=weights / weights.sum())]
 
     def _donor(self, rng: Generator) -> tuple[Case, Outlined, float]:
         """A lesion, and a diameter for it as a nodule."""
         case, lesion = self._donors[rng.choice(len(self._donors), p=self._rare_first)]
-        diameter_mm = lesion.diameter_mm * float(np.exp(rng.uniform(-0.15, 0.35)))
+        diameter_mm = lesion.diameter_mm * float(np.exp(rng.uniform(-0.3, 0.35)))
         return case, lesion, diameter_mm if diameter_mm < 28 else rng.uniform(12, 28)
 
     @cached_property
@@ -217,9 +220,6 @@ class Examples:
         subsolid = (Kind.PART_SOLID, Kind.GROUND_GLASS)
         weights = np.array([RARE_KIND_WEIGHT if lesion.kind in subsolid else 1 for _, lesion in self._donors])
         return np.asarray(weights / weights.sum())
-
-
-_SITES = (0.5, 0.25, 0.17, 0.08)
 
 
 def _site(case: Case, name: str, rng: Generator) -> Position:

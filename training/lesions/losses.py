@@ -10,15 +10,15 @@ from training.lesions.examples import UNKNOWN_KIND
 
 FULL_WEIGHT_MM = 30
 """A smaller lesion's voxels weigh more, so that one mass does not outweigh every nodule."""
-GREATEST_WEIGHT = 25
+GREATEST_WEIGHT = 20
 CROSS_ENTROPY_WEIGHT = 8
 
 
 def finder_loss(logits: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
     is_lesion, known = batch["lesion"] > 0, ~batch["ignored"] | (batch["lesion"] > 0)
-    by_size = ((FULL_WEIGHT_MM / batch["lesion"].clamp(min=1)) ** 2).clamp(0.5, GREATEST_WEIGHT)
+    by_size = ((FULL_WEIGHT_MM / batch["lesion"].clamp(min=1)) ** 2).clamp(1, GREATEST_WEIGHT)
     lesion = _overlap_loss(logits[:, 0], is_lesion.float(), torch.where(is_lesion, by_size, known.float()))
-    return lesion + 0.4 * _overlap_loss(logits[:, 1], batch["fluid"], known.float())
+    return lesion + 0.5 * _overlap_loss(logits[:, 1], batch["fluid"], known.float())
 
 
 def verifier_loss(outputs: tuple[Tensor, Tensor], batch: Mapping[str, Tensor]) -> Tensor:

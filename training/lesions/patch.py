@@ -63,8 +63,8 @@ class Patch:
         return self._smooth(self.landmarks.height_mm, step=4)
 
     @cached_property
-    def mediastinum(self) -> Tensor:
-        return self._smooth(self.landmarks.mediastinum, step=2) > 0.5
+    def invadable(self) -> Tensor:
+        return self._smooth(self.landmarks.invadable, step=2) > 0.5
 
     def noise(self, grain_mm: float, shape: tuple[int, ...] | None = None) -> Tensor:
         """A random field with a standard deviation of about 1, which changes over about that distance."""

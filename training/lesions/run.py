@@ -20,7 +20,7 @@ from training.lesions.networks import Finder, Verifier
 from training.memory import keep_freed_memory
 
 FINDER_BATCH, VERIFIER_BATCH = 4, 32
-VERIFIER_STEP_SHARE = 0.3
+VERIFIER_STEP_SHARE = 0.4
 """Of the finder's steps."""
 
 
