@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import Literal
 
 import numpy as np
 from numpy.random import Generator
@@ -83,11 +84,23 @@ def with_balls(scan: Scan, balls: Iterable[Ball], density: float = 1) -> Scan:
     return with_hu(scan, hu)
 
 
-def with_pleural_air(scan: Scan, anatomy: Anatomy, side: Side, thickness_mm: float) -> Scan:
-    """A crescent over the front half of a lung."""
+def with_pleural_air(
+    scan: Scan,
+    anatomy: Anatomy,
+    side: Side,
+    thickness_mm: float,
+    over: Literal["front", "apex", "all"] = "front",
+    air_hu: int = AIR_HU,
+) -> Scan:
+    """A crescent over the front half of a lung, over its top quarter, or all round it."""
     lung = anatomy.parts[LUNG_PARTS[side]]
-    front = np.arange(lung.shape[1])[:, None] < np.median(np.nonzero(lung)[1])
-    return _filled(scan, anatomy, lung & front & (depth_mm(lung, anatomy.grid.spacing_mm) <= thickness_mm), AIR_HU)
+    levels, rows, _ = np.nonzero(lung)
+    air = lung & (depth_mm(lung, anatomy.grid.spacing_mm) <= thickness_mm)
+    if over == "front":
+        air[:, int(np.ceil(np.median(rows))) :] = False
+    elif over == "apex":
+        air[: levels.max() - np.ptp(levels) // 4] = False
+    return _filled(scan, anatomy, air, air_hu)
 
 
 def with_fluid(scan: Scan, anatomy: Anatomy, side: Side, thickness_mm: float) -> Scan:

@@ -7,111 +7,94 @@ from scipy import ndimage
 
 from pipeline.evidence import Finding
 from pipeline.measurement.chest import Chest
+from pipeline.measurement.coronaries import coronaries_in, heart_with_its_fat
 from pipeline.measurement.deposits import CALCIUM_HU, SLICE_MM, Deposit, Mediastinum
 from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.outline import Outline, OutlinedFinding
-from pipeline.terms import Condition, Coverage, Extent, Region, State
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, State
 from pipeline.volume import Mask
 
 AGATSTON_STEPS_HU = (CALCIUM_HU, 200, 300, 400)
 """A plaque's area in a slice is weighted by how many of these its peak reaches (Agatston 1990)."""
 AGATSTON_KV = 120
 """The only tube voltage at which those steps hold."""
-LEAST_FAT_SHARE = 0.03
-"""Ours. The coronary arteries run in fat, and the valves and their rings do not."""
-PLAQUE_ABOVE_BLOOD_HU = 200
-"""Ours. Streaks, and the bright rim that a kernel draws beside the lung, are fainter at their peak."""
+GREATEST_DOUBTFUL_SHARE = 0.25
+"""Ours. No score is given if what may be plaque would add more than this to it."""
 REACH = "of more than minimal extent"
 BY_CONTRAST = "contrast in the blood hides calcium"
-BY_BULK = "dense tissue there is too bulky, or too near bone, to be told from calcium"
+BY_DEVICE = "a device between the lungs looks like calcium"
+BY_DENSITY = "a density there could not be placed"
 UNREAD_MM3 = 500
 THICKEST_SLICE_MM = 5
 """Both are ours. Beyond them no negative is given."""
-BY_DEVICE = "a device between the lungs looks like calcium"
 
 
 def coronary_calcium(chest: Chest) -> Outcome:
-    if chest.has_contrast:
+    if chest.was_injected:
         return Outcome(State.NOT_ASSESSED, reason=BY_CONTRAST)
     if chest.has_central_material:
         return Outcome(State.NOT_ASSESSED, reason=BY_DEVICE)
     middle, thresholds = chest.mediastinum, chest.thresholds
-    plaques = _coronary_plaques(middle)
-    units = round(sum(_agatston(each, middle) for each in plaques))
+    zone = heart_with_its_fat(middle)
+    found = coronaries_in(middle, zone)
+    plaques = found.plaques
+    units, doubtful = (round(sum(_agatston(each, middle) for each in group)) for group in (plaques, found.doubtful))
     is_whole = chest.anatomy.coverage[Region.HEART] is Coverage.FULL
     is_scorable = is_whole and not (chest.thick_slices or middle.is_blurred) and chest.scan.tube_kv == AGATSTON_KV
-    figures = {"agatston_score": units} if is_scorable else {}
+    figures = {"agatston_score": units} if is_scorable and doubtful <= GREATEST_DOUBTFUL_SHARE * units else {}
     probability = score(units, thresholds.coronary_calcium_score)
     if units < thresholds.coronary_calcium_score:
         if not is_whole:
             return Outcome(State.NOT_ASSESSED, reason="the heart is only partly in the scan")
-        return _unless_blind(Outcome(State.ABSENT, probability, reach=REACH, figures=figures), chest, _heart(middle))
-    condition = Condition.CORONARY_ARTERY_WALL_CALCIFICATION
-    if not any(_is_dense(each, middle) for each in plaques):
-        faint = _finding(condition, Region.HEART, plaques, middle)
-        return Outcome(State.UNCERTAIN, 0.5, reason="it is faint, and may come from motion", findings=(faint,))
-    grade = _grade(units, thresholds) if is_whole else None
-    finding = _finding(condition, Region.HEART, plaques, middle, grade, figures)
+        if units + doubtful >= thresholds.coronary_calcium_score:
+            return Outcome(State.NOT_ASSESSED, reason=BY_DENSITY)
+        return _unless_blind(Outcome(State.ABSENT, probability, reach=REACH, figures=figures), chest, zone)
+    finding = _finding(Condition.CORONARY_ARTERY_WALL_CALCIFICATION, Region.HEART, plaques, middle)
+    if not any(map(middle.is_dense, plaques)):
+        return Outcome(State.UNCERTAIN, 0.5, reason="it is faint", findings=(finding,))
+    grade = _grade(units, thresholds)
+    is_gradable = is_whole and (bool(figures) or grade is _grade(units + doubtful, thresholds))
+    finding = finding.model_copy(update={"extent": grade if is_gradable else None, "measurements": figures})
     return Outcome(State.PRESENT, probability, findings=(finding,), figures=figures)
 
 
 def aortic_calcium(chest: Chest) -> Outcome:
     middle, least_mm3 = chest.mediastinum, chest.thresholds.aortic_calcium_mm3
-    if not middle.aorta.any():
+    aorta, regions = middle.aorta, chest.anatomy.regions
+    if not aorta.arch_and_descending.any():
         return Outcome(State.NOT_ASSESSED, reason="the aorta could not be outlined")
-    # Dense contrast and leads come down the veins, in front.
-    veins_mislead = chest.has_contrast or chest.has_central_material
-    plaques = [each for each in _aortic_plaques(middle) if not veins_mislead or middle.is_behind_airways(each)]
+    # Dense contrast and leads come down the veins.
+    veins_mislead = chest.was_injected or chest.has_central_material
+    wall = middle.near(aorta.arch_and_descending, 6)
+    wall = wall & aorta.clear_of_veins if veins_mislead else wall | middle.near(aorta.ascending, 4)
+    wall &= ~middle.near(regions[Region.TRACHEA_BRONCHI], 4)
+    dense = [each for each in middle.deposits if middle.is_dense(each) and middle.share(each, wall) >= 0.5]
+    plaques = [each for each in dense if _is_aortic(each, middle, wall)]
     volume_mm3 = round(sum(map(middle.volume_mm3, plaques)))
     probability, figures = score(volume_mm3, least_mm3), {"aortic_calcium_mm3": volume_mm3}
     if volume_mm3 >= least_mm3:
-        finding = _finding(Condition.ARTERIAL_WALL_CALCIFICATION, Region.MEDIASTINUM, plaques, middle)
+        finding = _finding(Condition.ARTERIAL_WALL_CALCIFICATION, Region.MEDIASTINUM, plaques, middle, Kind.AORTIC)
         return Outcome(State.PRESENT, probability, findings=(finding,), figures={} if veins_mislead else figures)
     if veins_mislead:
-        return Outcome(State.NOT_ASSESSED, reason=BY_CONTRAST if chest.has_contrast else BY_DEVICE)
-    negative = Outcome(State.ABSENT, probability, reach=f"{REACH} in the arch or descending aorta", figures=figures)
-    return _unless_blind(negative, chest, _wall(middle))
+        return Outcome(State.NOT_ASSESSED, reason=BY_CONTRAST if chest.was_injected else BY_DEVICE)
+    if sum(map(middle.volume_mm3, dense)) >= least_mm3:
+        return Outcome(State.NOT_ASSESSED, reason=BY_DENSITY)
+    return _unless_blind(Outcome(State.ABSENT, probability, reach=REACH, figures=figures), chest, wall)
+
+
+def _is_aortic(deposit: Deposit, middle: Mediastinum, wall: Mask) -> bool:
+    in_esophagus = middle.share(deposit, middle.anatomy.regions[Region.ESOPHAGUS]) > 0.5
+    return middle.share(deposit, wall) >= 0.7 and not in_esophagus
 
 
 def _unless_blind(negative: Outcome, chest: Chest, zone: Mask) -> Outcome:
     middle = chest.mediastinum
     if max(chest.scan.slice_thickness_mm, middle.grid.spacing_mm[0]) > THICKEST_SLICE_MM + 0.01:
         return Outcome(State.NOT_ASSESSED, reason=f"the slices are more than {THICKEST_SLICE_MM} mm thick or apart")
-    if middle.unread_mm3(zone, middle.blood_hu + PLAQUE_ABOVE_BLOOD_HU) >= UNREAD_MM3:
-        return Outcome(State.NOT_ASSESSED, reason=BY_BULK)
+    if middle.unread_mm3(zone) >= UNREAD_MM3:
+        return Outcome(State.NOT_ASSESSED, reason=BY_DENSITY)
     return negative
-
-
-def _heart(middle: Mediastinum) -> Mask:
-    """With the fat round it."""
-    regions = middle.anatomy.regions
-    others = middle.near(regions[Region.TRACHEA_BRONCHI] | regions[Region.BONE] | middle.aorta, 4)
-    return middle.near(regions[Region.HEART], 6) & ~others & ~middle.near(regions[Region.LUNG], 2)
-
-
-def _wall(middle: Mediastinum) -> Mask:
-    return middle.near(middle.aorta, 6) & ~middle.near(middle.anatomy.regions[Region.TRACHEA_BRONCHI], 4)
-
-
-def _coronary_plaques(middle: Mediastinum) -> list[Deposit]:
-    regions, place = middle.anatomy.regions, _heart(middle)
-    in_place = (each for each in middle.deposits if middle.share(each, place) > 0.5)
-    # Noise leaves faint specks, and so does a moving border with the lung.
-    border = middle.near(regions[Region.LUNG], 8)
-    steady = (
-        each for each in in_place if _is_dense(each, middle) or not (middle.is_blurred or middle.share(each, border))
-    )
-    return [each for each in steady if middle.fat_share(each) >= LEAST_FAT_SHARE]
-
-
-def _aortic_plaques(middle: Mediastinum) -> list[Deposit]:
-    wall = _wall(middle)
-    return [each for each in middle.deposits if _is_dense(each, middle) and middle.share(each, wall) >= 0.7]
-
-
-def _is_dense(deposit: Deposit, middle: Mediastinum) -> bool:
-    return bool(deposit.hu.max() >= middle.blood_hu + PLAQUE_ABOVE_BLOOD_HU)
 
 
 def _agatston(plaque: Deposit, middle: Mediastinum) -> float:
@@ -128,12 +111,7 @@ def _grade(units: float, thresholds: Thresholds) -> Extent:
 
 
 def _finding(
-    condition: Condition,
-    region: Region,
-    plaques: Sequence[Deposit],
-    middle: Mediastinum,
-    grade: Extent | None = None,
-    figures: dict[str, int] | None = None,
+    condition: Condition, region: Region, plaques: Sequence[Deposit], middle: Mediastinum, kind: Kind | None = None
 ) -> Finding:
     """It points at the densest voxel of the largest plaque."""
     largest = max(plaques, key=lambda each: len(each.hu))
@@ -141,7 +119,6 @@ def _finding(
         condition=condition,
         region=region,
         position_lps_mm=middle.grid.position_lps_mm(largest.voxels[largest.hu.argmax()]),
-        measurements=figures or {},
-        extent=grade,
+        kind=kind,
         outline=Outline.of(middle.mask_of(plaques), middle.grid),
     )

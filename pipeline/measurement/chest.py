@@ -11,11 +11,11 @@ from pipeline.measurement.lesions import Lesion, lesions_in
 from pipeline.measurement.lung import LUNG_PARTS, Lung
 from pipeline.measurement.metal import Metal, metal_in
 from pipeline.measurement.patches import Patches, patches_in
-from pipeline.measurement.pleural_air import pleural_air_in
+from pipeline.measurement.pleural_air import PleuralAir, pleural_air_in
 from pipeline.measurement.shapes import grown, shrunk
 from pipeline.measurement.thresholds import Thresholds
+from pipeline.measurement.veins import column_in_the_great_veins
 from pipeline.segmentation.anatomy import Anatomy, Part
-from pipeline.segmentation.resampling import mask_on
 from pipeline.terms import Coverage, Region, Side
 from pipeline.volume import Mask, Scan
 
@@ -58,8 +58,13 @@ class Chest:
         return tuple((lung, spot) for lung, spot in found if not (spot.faint and self.thick_slices))
 
     @cached_property
-    def pleural_air(self) -> dict[Side, Mask]:
+    def air_spaces(self) -> dict[Side, PleuralAir]:
         return {lung.side: pleural_air_in(lung) for lung in self.lungs}
+
+    @property
+    def pleural_air(self) -> dict[Side, Mask]:
+        """What has every sign of a pneumothorax."""
+        return {side: air.free for side, air in self.air_spaces.items()}
 
     @property
     def pleural_air_sides(self) -> tuple[Side, ...]:
@@ -76,14 +81,14 @@ class Chest:
     @cached_property
     def catheters(self) -> tuple[Deposit, ...]:
         """A stream of contrast looks the same, so none is sought beside it."""
-        if self.has_contrast or not self.anatomy.regions[Region.HEART].any():
+        if self.was_injected or not self.anatomy.regions[Region.HEART].any():
             return ()
-        return tuple(filter(self.mediastinum.is_line, self.mediastinum.deposits))
+        return self.mediastinum.lines
 
     @cached_property
     def has_central_metal(self) -> bool:
         central = shrunk(self.anatomy.regions[Region.HEART] | self.anatomy.regions[Region.MEDIASTINUM], 1)
-        return any((implant & central).any() for implant in self.metal.implants)
+        return any((implant.mask & central).any() for implant in self.metal.implants)
 
     @property
     def has_central_material(self) -> bool:
@@ -118,5 +123,16 @@ class Chest:
     def has_contrast(self) -> bool:
         """Judged from the heart's voxels, since tags often fail to say."""
         volume = self.scan.volume
-        heart = volume.hu[mask_on(self.anatomy.regions[Region.HEART], self.anatomy.grid, volume.grid)]
+        to_scan = np.linalg.solve(volume.grid.affine_lps, self.anatomy.grid.affine_lps)
+        voxels = 2 * np.argwhere(self.anatomy.regions[Region.HEART][::2, ::2, ::2])
+        indices = np.rint(voxels @ to_scan[:3, :3].T + to_scan[:3, 3]).astype(int)
+        heart = volume.hu[tuple(np.clip(indices, 0, np.subtract(volume.hu.shape, 1)).T)]
         return bool(heart.size and np.median(heart) > ENHANCED_BLOOD_HU)
+
+    @cached_property
+    def was_injected(self) -> bool:
+        """Whether there is contrast in the heart, or in the veins on its way there."""
+        if self.has_contrast or self.metal.has_stream:
+            return True
+        has_heart = self.anatomy.regions[Region.HEART].any()
+        return bool(has_heart and column_in_the_great_veins(self.mediastinum.aorta.hu, self.anatomy).any())

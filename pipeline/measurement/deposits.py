@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pipeline.measurement.shapes import Field, grown, opened, shrunk
+from pipeline.measurement.aorta import Aorta
+from pipeline.measurement.shapes import Field, grown, shrunk
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, regrid, volume_on
 from pipeline.segmentation.tissue import FAT_HU
@@ -26,13 +27,13 @@ GREATEST_NOISE_HU = 26
 """A noisier image is blurred down to this, which leaves calcium's threshold over three deviations above blood."""
 ABOVE_BLOOD_HU = 95
 """As `CALCIUM_HU` is above blood without contrast."""
+PLAQUE_ABOVE_BLOOD_HU = 200
+"""Streaks, and the bright rim that a kernel draws beside the lung, are fainter at their peak."""
+LUNG_EDGE_HU = -300
 LEAST_VOLUME_MM3 = 8
 THICKEST_MM = 10
 """Plaque is a shell or a bead. What is thicker is bone, contrast or a calcified node."""
 MARGIN_MM = 16
-AORTA_RADIUS_MM = 10
-"""No other vessel above or behind the heart holds a ball of this radius."""
-ARCH_ABOVE_HEART_MM = 16
 SHORTEST_LINE_MM = 50
 WIDEST_LINE_MM2 = 50
 
@@ -66,7 +67,7 @@ class Mediastinum:
         spacing_mm = np.maximum(volume.grid.spacing_mm, (SLICE_MM, FINEST_PIXEL_MM, FINEST_PIXEL_MM))
         grid = _on_voxels_of(volume.grid, regrid(cropped(anatomy.grid, box), spacing_mm))
         hu = volume_on(volume, grid).hu.astype(np.float32)
-        chambers = mask_on(shrunk(heart, _steps(anatomy, 10)), anatomy.grid, grid)
+        chambers = mask_on(shrunk(heart[box], _steps(anatomy, 10)), cropped(anatomy.grid, box), grid)
         smooth = np.asarray(ndimage.gaussian_filter(hu, (0, 1.5, 1.5), truncate=2))
         # The median absolute deviation, scaled to a standard deviation.
         noise_hu = 1.48 * float(np.median(np.abs((hu - smooth)[chambers])))
@@ -79,8 +80,15 @@ class Mediastinum:
     def deposits(self) -> tuple[Deposit, ...]:
         return tuple(each for each in self._pieces if self.share(each, self._within) >= 0.8 and self._is_thin(each))
 
-    def unread_mm3(self, zone: Mask, least_hu: float) -> float:
+    @cached_property
+    def lines(self) -> tuple[Deposit, ...]:
+        """Catheters, which may run on into the neck."""
+        long = (each for each in self._pieces if self.share(each, self._within) >= 0.4 and self._is_line(each))
+        return tuple(filter(self._is_thin, long))
+
+    def unread_mm3(self, zone: Mask) -> float:
         """What is dense in a zone, away from bone, and is no deposit: too thick, or joined to something else."""
+        least_hu = self.blood_hu + PLAQUE_ABOVE_BLOOD_HU
         zone = zone & ~self.near(self.anatomy.regions[Region.BONE], 6)
         dense = (Deposit(each.voxels[each.hu >= least_hu], each.hu[each.hu >= least_hu]) for each in self._rejected())
         return sum(self.volume_mm3(each) * self.share(each, zone) for each in dense if each.hu.size)
@@ -92,28 +100,25 @@ class Mediastinum:
         return float(mask[tuple(np.clip(indices, 0, np.array(mask.shape) - 1).T)].mean())
 
     def near(self, mask: Mask, reach_mm: float) -> Mask:
-        return grown(mask, _steps(self.anatomy, reach_mm))
+        steps, result = _steps(self.anatomy, reach_mm), np.zeros_like(mask)
+        if mask.any():
+            box = bounding_box(mask, steps)
+            result[box] = grown(mask[box], steps)
+        return result
 
-    def fat_share(self, deposit: Deposit) -> float:
-        """Of the tissue that lies 2 to 5 mm round it."""
+    def is_dense(self, deposit: Deposit) -> bool:
+        return bool(deposit.hu.max() >= self.blood_hu + PLAQUE_ABOVE_BLOOD_HU)
+
+    def fat_and_lung_shares(self, deposit: Deposit) -> tuple[float, float]:
+        """Of what lies 2 to 5 mm round it. The blurred edge of the lung measures as fat does, and is not counted."""
         pixel_mm = self.grid.spacing_mm[1]
-        box, mask = self._boxed(deposit, margin=round(5 / pixel_mm))
+        box, mask = self._boxed(deposit, margin=round(8 / pixel_mm))
         away_mm = ndimage.distance_transform_edt(~mask, self.grid.spacing_mm)
-        around = self.hu[box][(away_mm > 2) & (away_mm <= 5.5)]
-        return float(np.mean((around > FAT_HU[0]) & (around < FAT_HU[1]))) if around.size else 0
-
-    def is_behind_airways(self, deposit: Deposit) -> bool:
-        return self.share(deposit, self._behind_airways) > 0.5
-
-    def is_line(self, deposit: Deposit) -> bool:
-        """Long, upright and thin, and where the great veins are. A calcified coronary artery ends at the heart."""
-        heart_top = bounding_box(self.anatomy.regions[Region.HEART])[0].stop
-        top = self.anatomy.grid.index_zyx(self.grid.position_lps_mm(deposit.voxels[deposit.voxels[:, 0].argmax()]))[0]
-        if top < heart_top:
-            return False
-        height_mm = (np.ptp(deposit.voxels[:, 0]) + 1) * self.grid.spacing_mm[0]
-        is_thin = self.volume_mm3(deposit) / height_mm <= WIDEST_LINE_MM2
-        return bool(height_mm >= SHORTEST_LINE_MM and is_thin and not self.is_behind_airways(deposit))
+        hu, around = self.hu[box], (away_mm > 2) & (away_mm <= 5.5)
+        lung = hu < LUNG_EDGE_HU
+        edge = ndimage.maximum_filter(lung, (1, *[2 * round(2.5 / pixel_mm) + 1] * 2))
+        fat = (hu > FAT_HU[0]) & (hu < FAT_HU[1]) & ~edge
+        return (float(fat[around].mean()), float(lung[around].mean())) if around.any() else (0, 0)
 
     def volume_mm3(self, deposit: Deposit) -> float:
         return 1000 * len(deposit.hu) * self.grid.voxel_ml
@@ -125,31 +130,11 @@ class Mediastinum:
         return mask
 
     @cached_property
-    def aorta(self) -> Mask:
-        """From the upper ascending aorta on, on the anatomy's grid. Its root cannot be told from the heart."""
-        anatomy = self.anatomy
-        heart, airways = anatomy.regions[Region.HEART], anatomy.regions[Region.TRACHEA_BRONCHI]
+    def aorta(self) -> Aorta:
         # Noise would riddle the vessel with holes.
         smooth = ndimage.gaussian_filter(self.hu, (0, 1, 1)) if self.is_blurred else self.hu
-        hu = volume_on(Volume(smooth.astype(np.int16), self.grid), anatomy.grid).hu
-        room = self.near(anatomy.regions[Region.MEDIASTINUM], 2) & ~self.near(heart, 2) & ~airways
-        blood = room & (hu > FAT_HU[1] / 2) & (hu < self.blood_hu + 400)
-        # Before the bronchi and under the arch lie the pulmonary arteries, with the lymph nodes that calcify most.
-        under_arch = slice(bounding_box(heart)[0].stop + _steps(anatomy, ARCH_ABOVE_HEART_MM))
-        blood[under_arch] &= self._behind_airways[under_arch]
-        aorta = opened(blood, _steps(anatomy, AORTA_RADIUS_MM) - 1)
-        # Above the back of the arch, its branches and the veins lie so close that they pass for one vessel.
-        if (behind := aorta & self._behind_airways).any():
-            aorta[bounding_box(behind)[0].stop :] = False
-        return aorta
-
-    @cached_property
-    def _behind_airways(self) -> Mask:
-        """Behind the middle of the trachea and bronchi, or of the heart if they are out of view."""
-        regions = self.anatomy.regions
-        landmark = regions[Region.TRACHEA_BRONCHI] if regions[Region.TRACHEA_BRONCHI].any() else regions[Region.HEART]
-        rows = np.arange(landmark.shape[1])[:, None] > np.nonzero(landmark)[1].mean()
-        return np.broadcast_to(rows, landmark.shape)
+        hu = volume_on(Volume(smooth.astype(np.int16), self.grid), self.anatomy.grid).hu
+        return Aorta(self.anatomy, hu, self.blood_hu)
 
     @cached_property
     def _within(self) -> Mask:
@@ -166,6 +151,15 @@ class Mediastinum:
     def _rejected(self) -> Iterator[Deposit]:
         kept = set(self.deposits)
         return (each for each in self._pieces if each not in kept)
+
+    def _is_line(self, deposit: Deposit) -> bool:
+        """Long, upright and thin, and where the great veins are. A calcified coronary artery ends at the heart."""
+        height_mm = (np.ptp(deposit.voxels[:, 0]) + 1) * self.grid.spacing_mm[0]
+        if height_mm < SHORTEST_LINE_MM or self.volume_mm3(deposit) / height_mm > WIDEST_LINE_MM2:
+            return False
+        heart_top = bounding_box(self.anatomy.regions[Region.HEART])[0].stop
+        top = self.anatomy.grid.index_zyx(self.grid.position_lps_mm(deposit.voxels[deposit.voxels[:, 0].argmax()]))[0]
+        return bool(top >= heart_top and self.share(deposit, self.aorta.behind_airways) <= 0.5)
 
     def _is_thin(self, deposit: Deposit) -> bool:
         _, mask = self._boxed(deposit, margin=1)

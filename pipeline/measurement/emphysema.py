@@ -17,6 +17,7 @@ GREATEST_NOISE_HU = 12
 """Ours. Noise and sharp kernels inflate the share, so detail is blurred away until no more than this is left."""
 BORDERLINE_SHARE = 0.6
 """Ours. Averaging lowers the share, so this much of the threshold is already uncertain."""
+BULLA = "an air space at the chest wall may be a bulla or a loculated pneumothorax"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,8 @@ class _Holes:
 
     @classmethod
     def of(cls, lung: Lung, chest: Chest) -> "_Holes":
-        searched = lung.interior & ~grown(chest.pleural_air[lung.side], 2)
+        air = chest.air_spaces[lung.side]
+        searched = lung.interior & ~grown(air.free | air.doubtful, 2)
         return cls(lung, searched, searched & (_denoised_hu(lung) < chest.thresholds.emphysema_hu))
 
     @property
@@ -41,6 +43,18 @@ class _Holes:
 
 
 def emphysema(chest: Chest) -> Outcome:
+    """The share of low attenuation, and any large air space at the chest wall that raised no alert."""
+    outcome = _by_share(chest)
+    spaces = [(lung, chest.air_spaces[lung.side].doubtful) for lung in chest.lungs]
+    bullae = tuple(
+        _bulla(lung, mask) for lung, mask in spaces if mask.any() and lung.side not in chest.pleural_air_sides
+    )
+    if not bullae or outcome.findings:
+        return replace(outcome, findings=outcome.findings + bullae)
+    return Outcome(State.UNCERTAIN, 0.5, reason=BULLA, findings=bullae, figures=outcome.figures)
+
+
+def _by_share(chest: Chest) -> Outcome:
     least_percent = chest.thresholds.emphysema_share_percent
     lungs = [_Holes.of(lung, chest) for lung in chest.lungs]
     percent = np.average([each.percent for each in lungs], weights=[each.searched.sum() + 1 for each in lungs])
@@ -87,4 +101,17 @@ def _finding(holes: _Holes) -> Finding:
         zone=lung.zone_of(holes.mask),
         extent=extent_of(holes.percent),
         outline=Outline.of(holes.mask, lung.grid),
+    )
+
+
+def _bulla(lung: Lung, mask: Mask) -> Finding:
+    return OutlinedFinding(
+        condition=Condition.EMPHYSEMA,
+        region=Region.LUNG,
+        side=lung.side,
+        position_lps_mm=lung.grid.position_lps_mm(innermost(mask)),
+        zone=lung.zone_of(mask),
+        state=State.UNCERTAIN,
+        remark=BULLA,
+        outline=Outline.of(mask, lung.grid),
     )

@@ -8,11 +8,12 @@ from pipeline.measurement.outcome import Outcome
 from pipeline.measurement.shapes import grown, innermost
 from pipeline.outline import Outline, OutlinedFinding
 from pipeline.segmentation.anatomy import Anatomy
-from pipeline.terms import Condition, Region, Side, State
+from pipeline.terms import Condition, Kind, Region, Side, State
 from pipeline.volume import Grid, Mask
 
 HOMES = (Region.HEART, Region.MEDIASTINUM, Region.BONE, Region.ABDOMEN, Region.BREAST, Region.THYROID)
 """A device is filed under the first of these that holds a fair share of it. The segmenter takes metal for bone."""
+KIND_HOMES = {Kind.STERNAL_WIRES: Region.BONE, Kind.LEADS: Region.HEART}
 FAIR_SHARE = 0.25
 MIDLINE_MM = 40
 """Ours. What comes nearer than this to the middle of the lungs has no side."""
@@ -20,10 +21,16 @@ MIDLINE_MM = 40
 
 def medical_material(chest: Chest) -> Outcome:
     anatomy, by_region = chest.anatomy, dict[Region, Mask]()
+    findings = []
     for implant in chest.metal.implants:
-        region = _home(implant, anatomy)
-        by_region[region] = by_region.get(region, False) | implant
-    findings = [_finding(region, mask, anatomy.grid, _side(mask, anatomy)) for region, mask in by_region.items()]
+        if implant.kind:
+            region = KIND_HOMES.get(implant.kind) or _home(implant.mask, anatomy)
+            side = None if implant.kind in KIND_HOMES else _side(implant.mask, anatomy)
+            findings.append(_finding(region, implant.mask, anatomy.grid, side, implant.kind))
+        else:
+            region = _home(implant.mask, anatomy)
+            by_region[region] = by_region.get(region, False) | implant.mask
+    findings += [_finding(region, mask, anatomy.grid, _side(mask, anatomy)) for region, mask in by_region.items()]
     if chest.catheters and not chest.has_central_metal:
         middle = chest.mediastinum
         findings.append(_finding(Region.MEDIASTINUM, middle.mask_of(chest.catheters), middle.grid, None))
@@ -47,11 +54,12 @@ def _side(mask: Mask, anatomy: Anatomy) -> Side | None:
     return Side.RIGHT if leftward_mm.max() < -MIDLINE_MM else None
 
 
-def _finding(region: Region, mask: Mask, grid: Grid, side: Side | None) -> Finding:
+def _finding(region: Region, mask: Mask, grid: Grid, side: Side | None, kind: Kind | None = None) -> Finding:
     return OutlinedFinding(
         condition=Condition.MEDICAL_MATERIAL,
         region=region,
         side=side,
+        kind=kind,
         position_lps_mm=grid.position_lps_mm(innermost(mask)),
         outline=Outline.of(mask, grid),
     )

@@ -46,7 +46,7 @@ _MEASUREMENTS = {
     Condition.MEDICAL_MATERIAL: _Measurement(Region.MEDIASTINUM, medical_material),
 }
 MEASURABLE = tuple(condition for condition in Condition if condition in _MEASUREMENTS)
-AIR_ALERT = "Possible {side} pneumothorax: air lies against the chest wall. A large bulla looks the same."
+AIR_ALERT = "Possible {side} pneumothorax: a crescent of air lies between the lung and the chest wall."
 AIR_CHECK_FAILED = "The check for large air spaces against the chest wall failed."
 
 

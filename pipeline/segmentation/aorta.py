@@ -1,5 +1,7 @@
 """The descending aorta, which bulges into the lung like a mass and lies where fluid does."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from scipy import fft, ndimage
 
@@ -25,7 +27,7 @@ def find_aorta(chest: Chest) -> Mask:
     if not zone.any():
         return aorta
     box = (bounding_box(zone)[0], *bounding_box(zone, voxels(RADII_MM[-1]))[1:])
-    scores = _roundness(shape.blurred(np.clip(chest.hu[box], -150, 250), (3, 1, 1)))
+    scores = roundness(shape.blurred(np.clip(chest.hu[box], -150, 250), (3, 1, 1)), RADII_MM)
     for score, radius_mm in zip(scores, RADII_MM, strict=True):
         taken = shape.dilated((chest.lungs | chest.spine.column)[box], radius_mm - 6, in_slice=True)
         score[taken | ~zone[box]] = -1
@@ -48,14 +50,14 @@ def with_arch(chest: Chest, aorta: Mask) -> Mask:
     )
 
 
-def _roundness(hu: Field) -> Field:
+def roundness(hu: Field, radii_mm: Iterable[float]) -> Field:
     """For each radius, how much of a circle round each voxel is an edge that is brighter on the inside."""
     dy, dx = np.gradient(hu, axis=(1, 2))
     edges = ((dy + 1j * dx) / (np.hypot(dy, dx) + EDGE_HU_PER_VOXEL)).astype(np.complex64)
     height, width = hu.shape[1:]
     size = [fft.next_fast_len(each + 2 * voxels(RADII_MM[-1]) + 2) for each in (height, width)]
     spectrum, scores = fft.fft2(edges, size), []
-    for radius in map(voxels, RADII_MM):
+    for radius in map(voxels, radii_mm):
         y, x = np.mgrid[-radius - 1 : radius + 2, -radius - 1 : radius + 2]
         ring = np.clip(1 - np.abs(np.hypot(y, x) - radius), 0, None)
         kernel = (ring / ring.sum() * np.exp(-1j * np.arctan2(x, y))).astype(np.complex64)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from pipeline.segmentation.anatomy import Anatomy, Part
-from pipeline.terms import Condition, Coverage, Extent, Region, Side, State
+from pipeline.terms import Condition, Coverage, Extent, Kind, Region, Side, State
 from pipeline.volume import Grid, Scan, Volume
 
 CORONARY, AORTIC = Condition.CORONARY_ARTERY_WALL_CALCIFICATION, Condition.ARTERIAL_WALL_CALCIFICATION
@@ -25,7 +25,7 @@ def block(x, y, z, width=6, slices=1):
 
 
 BODY = (np.abs(X) < 100) & (np.abs(Y) < 72)
-LUNGS = (np.abs(X) > 56) & (np.abs(X) < 84) & (np.abs(Y) < 56)
+LUNGS = (np.abs(X) > 56) & (np.abs(X) < 84) & (np.abs(Y) < 60)
 HEART, AORTA = ball(0, -18, 42, 32), np.hypot(X - 20, Y - 36) <= 14
 TRACHEA, SPINE = (np.hypot(X + 14, Y - 14) <= 7) & (Z > 80), (np.abs(X + 14) < 12) & (Y > 46) & BODY
 IN_THE_FAT_OF_THE_HEART = block(1, -53, 39, slices=3)
@@ -103,7 +103,7 @@ def test_metal_is_filed_where_it_lies_and_has_a_side_only_far_from_the_middle(ch
     evidence = chest.painted(block(-13, 57, 30, slices=9) | block(1, -17, 39), 3000).measured(MATERIAL)
     assert [(each.region, each.side) for each in evidence.findings] == [(Region.BONE, None), (Region.HEART, None)]
     assert [each.region for each in evidence.assessments] == [Region.BONE, Region.HEART]
-    assert chest.painted(block(-91, 1, 60), 3000).measured(MATERIAL).findings[0].side is Side.RIGHT
+    assert chest.painted(block(-91, 1, 30), 3000).measured(MATERIAL).findings[0].side is Side.RIGHT
 
 
 def test_an_electrode_on_the_skin_is_no_implant(chest):
@@ -133,3 +133,76 @@ def test_a_long_calcified_coronary_artery_is_no_catheter(chest):
 
 def test_metal_in_a_lung_is_not_denied(chest):
     assert states(chest.painted(block(71, 1, 60, 10, 4), 3000))[2] is State.NOT_ASSESSED
+
+
+def kinds(chest):
+    return [each.kind for each in chest.measured(MATERIAL).findings]
+
+
+def test_aortic_calcium_is_called_aortic(chest):
+    assert [each.kind for each in chest.painted(ON_THE_AORTA, 800).measured(AORTIC).findings] == [Kind.AORTIC]
+
+
+def test_the_ascending_aorta_is_no_coronary_artery(chest):
+    from_axis = np.hypot(X + 11, Y + 25)
+    ascending = chest.painted((from_axis <= 16) & (Z > 60) & (Z < 115), 40)
+    plaque = (from_axis > 13) & (from_axis <= 17) & (X > -3) & (Z >= 72) & (Z <= 81)
+    assert states(ascending.painted(plaque, 600)) == [State.ABSENT, State.PRESENT, State.ABSENT]
+
+
+@pytest.mark.parametrize(
+    "place", [block(-9, 13, 36, slices=3), block(1, -21, 6, slices=2)], ids=["mitral annulus", "stomach"]
+)
+def test_calcium_behind_or_under_the_heart_is_neither_called_coronary_nor_denied(chest, place):
+    assert states(chest.painted(place, 600))[0] is State.NOT_ASSESSED
+
+
+def test_contrast_in_the_esophagus_is_no_plaque(chest):
+    esophagus = np.hypot(X + 1, Y - 23) <= 8
+    mediastinum = chest.anatomy.regions[Region.MEDIASTINUM] & ~esophagus
+    swallowed = chest.with_anatomy(regions={Region.ESOPHAGUS: esophagus, Region.MEDIASTINUM: mediastinum})
+    assert State.PRESENT not in states(swallowed.painted(block(-1, 19, 21, slices=12), 600))
+
+
+def test_a_bright_spot_where_the_heart_meets_the_lung_is_no_plaque(chest):
+    beside_lung = chest.painted((X > 32) & (X < 60) & (np.abs(Y + 18) < 20), -860)
+    assert states(beside_lung.painted(block(29, -17, 39, slices=2), 400))[0] is State.NOT_ASSESSED
+
+
+def test_no_score_is_given_beside_much_that_may_be_plaque(chest):
+    both = chest.painted(block(1, -53, 39), 350).painted(block(-9, 13, 36, slices=3), 600)
+    [finding] = both.measured(CORONARY).findings
+    assert (finding.measurements, finding.extent) == ({}, None)
+
+
+@pytest.mark.parametrize("hu", [900, 3000])
+def test_a_bolus_that_has_not_reached_the_heart_is_no_device_and_no_calcium(chest, hu):
+    assert State.PRESENT not in states(chest.painted(block(-41, -19, 75, 14, 19), hu))
+
+
+@pytest.mark.parametrize("place", [block(-91, 1, 60, slices=20), block(-45, -41, 114)], ids=["arm", "pool"])
+def test_contrast_in_the_arm_or_neck_alone_is_no_device(chest, place):
+    assert states(chest.painted(place, 3000))[2] is State.NOT_ASSESSED
+
+
+def test_sternal_wires_are_one_finding_beside_contrast_too(chest):
+    wires = chest.painted(np.any([block(1, -59, z, 10) for z in (21, 42, 63, 84)], axis=0), 3000)
+    assert kinds(wires) == [Kind.STERNAL_WIRES]
+    assert kinds(enhanced(wires).painted(block(-41, -19, 45, 18, 28), 3000)) == [Kind.STERNAL_WIRES]
+
+
+def test_leads_are_named_only_with_their_generator(chest):
+    lead = block(-13, -19, 24, 3, 32) | ((np.abs(X) < 14) & (Y == -19) & (Z == 24))
+    generator = (np.abs(X - 60) < 20) & (np.abs(Y + 63) < 3) & (np.abs(Z - 100) < 18)
+    assert kinds(chest.painted(lead | generator, 3000)) == [Kind.LEADS]
+    assert kinds(chest.painted(lead, 3000)) == [None]
+
+
+def test_a_cluster_of_small_pieces_is_clips(chest):
+    clips = np.any([block(-45, y, 30, 3, 2) for y in (-15, 1, 17)], axis=0)
+    assert kinds(chest.painted(clips, 3000)) == [Kind.CLIPS]
+
+
+def test_a_marker_that_the_patient_lies_on_is_no_implant(chest):
+    on_the_table = chest.painted(Y > 71, 0)
+    assert states(on_the_table.painted(block(41, 71, 30, 3, 3), 3000))[2] is State.ABSENT

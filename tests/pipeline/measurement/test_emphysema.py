@@ -14,8 +14,8 @@ def with_holes(phantom, lung, share):
     return phantom.painted(lung & (texture > np.quantile(texture, 1 - share)), -1000)
 
 
-def with_air(phantom, side, thickness_mm):
-    return phantom.with_scan(volume=with_pleural_air(phantom.scan, phantom.anatomy, side, thickness_mm).volume)
+def with_air(phantom, side, thickness_mm, **how):
+    return phantom.with_scan(volume=with_pleural_air(phantom.scan, phantom.anatomy, side, thickness_mm, **how).volume)
 
 
 def test_holes_are_emphysema_on_their_side_and_raise_no_warning(phantom):
@@ -23,7 +23,7 @@ def test_holes_are_emphysema_on_their_side_and_raise_no_warning(phantom):
     (finding,) = evidence.findings
     assert (finding.side, evidence.strongest(EMPHYSEMA).state) == (Side.LEFT, State.PRESENT)
     assert finding.measurements["share_percent"] == pytest.approx(20, rel=0.25)
-    assert not evidence.limitations
+    assert not evidence.limitations + evidence.alerts
 
 
 def test_a_share_just_under_the_threshold_is_uncertain(phantom):
@@ -41,7 +41,7 @@ def test_thick_slices_rule_nothing_out(phantom):
     assert assessment.state is State.NOT_ASSESSED
 
 
-@pytest.mark.parametrize("thickness_mm", [5, 8, 14, 40])
+@pytest.mark.parametrize("thickness_mm", [5, 8, 14, 20])
 def test_pleural_air_is_never_emphysema(phantom, thickness_mm):
     evidence = with_air(phantom, Side.RIGHT, thickness_mm).measured(EMPHYSEMA)
     assert evidence.strongest(EMPHYSEMA).state is State.NOT_ASSESSED
@@ -51,6 +51,29 @@ def test_pleural_air_is_warned_of_whatever_was_asked_and_is_no_lung_volume(phant
     evidence = with_air(phantom, Side.RIGHT, 14).measured(Condition.CARDIOMEGALY)
     assert "Possible right pneumothorax" in evidence.alerts[0]
     assert list(evidence.measurements[Region.LUNG]) == ["left_volume_ml"]
+
+
+@pytest.mark.parametrize(("thickness_mm", "over"), [(8, "front"), (12, "all"), (28, "all")])
+def test_a_crescent_or_a_collapsed_lung_is_warned_of_among_holes_too(phantom, thickness_mm, over):
+    holes = with_holes(phantom, phantom.right, 0.3)
+    assert not holes.measured(EMPHYSEMA).alerts
+    assert with_air(holes, Side.RIGHT, thickness_mm, over=over).measured(EMPHYSEMA).alerts
+
+
+@pytest.mark.parametrize("centre", [(48, -35, 0), (48, 0, 28), (74, 0, 0)], ids=["front", "apex", "side"])
+def test_a_bulla_is_shown_and_is_not_urgent(phantom, centre):
+    x, y, z = centre
+    ball = (phantom.x - x) ** 2 + (phantom.y - y) ** 2 + (phantom.z - z) ** 2 <= 26**2
+    evidence = phantom.painted(ball & phantom.left, -1000).measured(EMPHYSEMA)
+    assert not evidence.alerts
+    assert evidence.strongest(EMPHYSEMA).state is State.UNCERTAIN
+    assert [(each.side, "bulla" in each.remark) for each in evidence.findings] == [(Side.LEFT, True)]
+
+
+def test_air_that_has_not_risen_is_not_urgent(phantom):
+    layer = phantom.left & ~ndimage.binary_erosion(phantom.left, iterations=9) & (phantom.y > 0)
+    evidence = phantom.painted(layer, -1000).measured(EMPHYSEMA)
+    assert (evidence.alerts, evidence.strongest(EMPHYSEMA).state) == ((), State.UNCERTAIN)
 
 
 def test_emphysema_is_still_reported_beside_pleural_air(phantom):
