@@ -69,7 +69,7 @@ class Aorta:
         """The roundest column before the airways, and its continuation into the heart."""
         regions, (slice_mm, pixel_mm, _) = self.anatomy.regions, self.anatomy.grid.spacing_mm
         ascending, root = np.zeros(self.hu.shape, bool), np.zeros(self.hu.shape, bool)
-        forward_mm = (self._airway_middle[0] - np.arange(root.shape[1]))[:, None] * pixel_mm
+        forward_mm = (self._airway_middle[0] - np.arange(self.hu.shape[1]))[:, None] * pixel_mm
         # The pulmonary trunk is as round, and lies on the side of the descending aorta.
         zone = (forward_mm > 15) & (forward_mm < 90) & (self._outward_mm > -40) & (self._outward_mm < 20)
         if not zone.any():

@@ -70,7 +70,7 @@ def aortic_calcium(chest: Chest) -> Outcome:
     wall = wall & aorta.clear_of_veins if veins_mislead else wall | middle.near(aorta.ascending, 4)
     wall &= ~middle.near(regions[Region.TRACHEA_BRONCHI], 4)
     dense = [each for each in middle.deposits if middle.is_dense(each) and middle.share(each, wall) >= 0.5]
-    plaques = [each for each in dense if _is_aortic(each, middle, wall)]
+    plaques = [each for each in dense if _is_aortic(each, middle, wall) and each.hu.max() < chest.thresholds.metal_hu]
     volume_mm3 = round(sum(map(middle.volume_mm3, plaques)))
     probability, figures = score(volume_mm3, least_mm3), {"aortic_calcium_mm3": volume_mm3}
     if volume_mm3 >= least_mm3:

@@ -159,6 +159,9 @@ class Mediastinum:
             return False
         heart_top = bounding_box(self.anatomy.regions[Region.HEART])[0].stop
         top = self.anatomy.grid.index_zyx(self.grid.position_lps_mm(deposit.voxels[deposit.voxels[:, 0].argmax()]))[0]
+        # Calcified rings of the trachea stack up to a line.
+        if self.share(deposit, self.near(self.anatomy.regions[Region.TRACHEA_BRONCHI], 4)) > 0.5:
+            return False
         return bool(top >= heart_top and self.share(deposit, self.aorta.behind_airways) <= 0.5)
 
     def _is_thin(self, deposit: Deposit) -> bool:

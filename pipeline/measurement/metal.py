@@ -36,8 +36,8 @@ LEAST_GENERATOR_ML = 3
 LEAD_HU = 600
 LEAST_LEAD_HEIGHT_MM = 80
 LEAST_CLIPS, LONGEST_CLIP_MM, CLIPS_WITHIN_MM = 3, 16, 40
-GRANULOMA_ML = 0.1
-"""A lone speck with less metal than this may be the densest part of a calcification."""
+SPECK_ML, SATURATED_HU = 0.1, 2950
+"""A lone speck may be the densest part of a bone or a calcification, unless it reaches the top of a scanner's scale."""
 AS_CONTRAST = "a density in the upper chest may be contrast or metal"
 AS_CALCIUM = "a dense spot may be calcium or metal"
 
@@ -104,7 +104,10 @@ def metal_in(volume: Volume, anatomy: Anatomy, metal_hu: float, *, has_contrast:
     named[Kind.CLIPS] = _clips(devices, anatomy)
     unnamed = [each for each in devices if each not in named[Kind.CLIPS]]
     implants = [Implant(_mask(pieces, grid), kind) for kind, pieces in named.items() if pieces]
-    implants += [Implant(_mask([each], grid), None) for each in unnamed if each.volume_ml >= GRANULOMA_ML]
+    if unnamed:
+        saturated = _dense_ml(volume, grid, SATURATED_HU) > 0
+        sure = (each for each in unnamed if each.volume_ml >= SPECK_ML or each.share(saturated))
+        implants += [Implant(_mask([each], grid), None) for each in sure]
     return Metal(tuple(implants), doubt or (AS_CALCIUM if unnamed else None), bool(stream.any()))
 
 

@@ -206,3 +206,18 @@ def test_a_cluster_of_small_pieces_is_clips(chest):
 def test_a_marker_that_the_patient_lies_on_is_no_implant(chest):
     on_the_table = chest.painted(Y > 71, 0)
     assert states(on_the_table.painted(block(41, 71, 30, 3, 3), 3000))[2] is State.ABSENT
+
+
+def test_a_calcified_trachea_is_no_catheter(chest):
+    trachea = (np.hypot(X + 14, Y - 14) <= 7) & (Z > 70)
+    longer = chest.with_anatomy(regions={Region.TRACHEA_BRONCHI: trachea}).painted(trachea, -1000)
+    assert states(longer.painted(block(-15, 5, 72, 3, 20), 500))[2] is State.ABSENT
+
+
+def test_a_clip_on_the_aorta_is_no_plaque(chest):
+    assert states(chest.painted(ON_THE_AORTA, 3000))[1] is State.NOT_ASSESSED
+
+
+@pytest.mark.parametrize(("hu", "state"), [(2600, State.NOT_ASSESSED), (3071, State.PRESENT)])
+def test_a_lone_speck_is_metal_only_at_the_top_of_the_scale(chest, hu, state):
+    assert states(chest.painted(block(-45, 1, 30, 3, 3), hu))[2] is state
