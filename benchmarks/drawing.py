@@ -10,9 +10,8 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from pipeline.measurement.lung import LUNG_PARTS
 from pipeline.measurement.shapes import depth_mm, grown, opened
-from pipeline.segmentation.anatomy import Anatomy
+from pipeline.segmentation.anatomy import LUNG_PARTS, Anatomy
 from pipeline.segmentation.resampling import mask_on, volume_on
 from pipeline.terms import Region, Side
 from pipeline.volume import Mask, Scan, Volume

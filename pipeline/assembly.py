@@ -9,6 +9,7 @@ from pipeline.model import Drafts
 from pipeline.outline import Outline
 from pipeline.report import ConditionReport, Refinement, RegionReport, Report
 from pipeline.retrieval import Query, Retrieval
+from pipeline.segmentation.anatomy import Anatomy
 from pipeline.terms import Condition, Region, State
 from pipeline.writing.facts import assessed
 from pipeline.writing.layout import lay_out
@@ -23,6 +24,8 @@ class Reading:
     queries: Sequence[Query]
     outlines: tuple[Outline | None, ...] = field(default=(), compare=False)
     """One for each finding. A reading that was kept on disk has none."""
+    anatomy: Anatomy | None = field(default=None, compare=False)
+    """The masks that were measured, which are not kept either."""
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from pipeline.agents.settings import AgentSettings
+from pipeline.bundles import shipped
+from pipeline.detection.detector import Detector, open_detector
 from pipeline.errors import UsageError
 from pipeline.evidence import Evidence
 from pipeline.hub import require_neural_extra
 from pipeline.manifest import Manifest, Trained, locate, read_manifest
-from pipeline.measurement.measure import measure
+from pipeline.measurement.measure import NEED_THE_DETECTOR, measure
 from pipeline.model import MeasurementsAlone, Model
 from pipeline.reading.reader import Reader
 from pipeline.reading.vocabulary import load_vocabulary
@@ -55,6 +57,10 @@ class Bundle:
         return open_segmenter(self.segmenting.asked_for(self._segmenter_name, by=f"bundle {self.manifest.name}"))
 
     @property
+    def detector(self) -> Detector:
+        return open_detector(self.folder if self.manifest.stages.detector == "own" else shipped()["starter"])
+
+    @property
     def _segmenter_name(self) -> SegmenterName:
         return self.manifest.stages.segmenter if self.segmenting.kind == "bundle" else self.segmenting.kind
 
@@ -68,13 +74,21 @@ class Bundle:
         conditions = (condition for condition in Condition if condition not in self.manifest.conditions)
         return (*conditions, *(() if self.manifest.pleural_air else (PLEURAL_AIR,)))
 
+    def detect(self, scan: Scan, anatomy: Anatomy) -> Anatomy:
+        """The masks that are measured: with the scan's lesions and pleural fluid, if a measurement needs them."""
+        if not (self.manifest.conditions or self.manifest.pleural_air):
+            return anatomy
+        # Mask files do not tell the left lung from the right, or fluid from pleura.
+        anatomy = self.segmenter.segment(scan.volume) if anatomy.from_files else anatomy
+        if NEED_THE_DETECTOR.isdisjoint(self.manifest.conditions):
+            return anatomy
+        return self.detector.detect(scan.volume, anatomy, self.manifest.thresholds.reports)
+
     def measure(self, scan: Scan, anatomy: Anatomy) -> Evidence:
         manifest = self.manifest
         if not (manifest.conditions or manifest.pleural_air):
             limitations = _naming_segmenter(scan, anatomy).limitations
             return Evidence(assessments=(), coverage=anatomy.coverage, limitations=limitations)
-        # Mask files do not tell the left lung from the right, or fluid from pleura.
-        anatomy = self.segmenter.segment(scan.volume) if anatomy.from_files else anatomy
         scan = _naming_segmenter(scan, anatomy)
         return measure(scan, anatomy, manifest.thresholds, manifest.conditions, pleural_air=manifest.pleural_air)
 
@@ -98,9 +112,9 @@ class Bundle:
         return replace(self, manifest=self.manifest.model_copy(update=update))
 
     def with_segmenter(self, settings: SegmenterSettings) -> Self:
-        """Opens it, so that a wrong setting stops the start and not the first study."""
+        """Opens it and the detector, so that a wrong setting stops the start and not the first study."""
         bundle = replace(self, segmenting=settings)
-        _ = bundle.segmenter
+        _ = bundle.segmenter, bundle.detector
         return bundle
 
     def with_agents(self, settings: AgentSettings) -> Self:

@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline.errors import UnavailableError, UsageError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_NEURAL_EXTRA = ("torch", "accelerate", "huggingface_hub", "monai", "peft", "tensorboard", "transformers")
+_NEURAL_EXTRA = ("torch", "accelerate", "huggingface_hub", "monai", "onnxscript", "peft", "tensorboard", "transformers")
 
 
 def is_hub_name(name: str) -> bool:

@@ -8,6 +8,13 @@ import numpy as np
 from pipeline.terms import Kind
 from pipeline.volume import Grid, Mask
 
+SOLID_SHARE = 0.85
+"""Ours. Open bronchi and ground glass leave a pneumonia less."""
+BULKY_MM = 20
+"""Ours. From here a lesion may be airless lung, and no longer a vessel."""
+BURIED_EXPOSURE = 0.25
+"""Ours. A mass with less of its surface against aerated lung may end in collapsed lung, which measures the same."""
+
 
 @dataclass(frozen=True)
 class Axes:
@@ -36,6 +43,8 @@ class Lesion:
     """Calibrated: that it is a nodule or mass."""
     kind: Kind | None
     attenuation_hu: float
+    solid_share: float
+    """Of its inside, the share that is as dense as soft tissue."""
     exposure: float
     """The share of its surface that faces aerated lung."""
 
@@ -46,6 +55,19 @@ class Lesion:
         points = np.argwhere(self.mask[self.mask.sum(axis=(1, 2)).argmax()]) * pixel_mm
         short, long = 4 * np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.diag(pixel_mm**2) / 12))
         return Axes(float(long), float(short))
+
+    @property
+    def is_solid(self) -> bool:
+        """A small nodule shares its voxels with the lung round it, so its kind counts too."""
+        return self.solid_share >= SOLID_SHARE or (self.kind in (Kind.SOLID, Kind.CALCIFIED) and not self.is_bulky)
+
+    @property
+    def is_bulky(self) -> bool:
+        return self.axes.diameter_mm >= BULKY_MM
+
+    @property
+    def is_buried(self) -> bool:
+        return self.exposure < BURIED_EXPOSURE
 
     @property
     def volume_ml(self) -> float:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from pipeline.bundles import MANIFEST, shipped
+from pipeline.detection.weights import FILES as DETECTOR_FILES
 from pipeline.errors import UsageError
 from pipeline.hub import download, is_hub_name
 from pipeline.measurement.measure import MEASURABLE
@@ -23,6 +24,8 @@ MaskSource = Literal["files", SegmenterName]
 class Stages(Table):
     segmenter: SegmenterName
     """A name alone. What is run under it comes from the site's settings."""
+    detector: Literal["starter", "own"] = "starter"
+    """Whose lesion detector: the one that is shipped, or one whose files are in this bundle's folder."""
     generator: Literal["composed", "neural"] = "composed"
     embedder: Literal["attributes", "alignment"]
     refiner: Literal["rules", "agents"]
@@ -94,7 +97,8 @@ def read_manifest(folder: Path) -> Manifest:
 def _download(repository: str) -> Path:
     """The manifest first, so that a repository that is no bundle is not fetched whole."""
     folder = download(repository, MANIFEST).parent
-    model = read_manifest(folder).model
-    for file in model.files if model else ():
+    manifest = read_manifest(folder)
+    detector = DETECTOR_FILES if manifest.stages.detector == "own" else ()
+    for file in (*detector, *(manifest.model.files if manifest.model else ())):
         download(repository, file, revision=folder.name)
     return folder

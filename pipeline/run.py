@@ -50,18 +50,20 @@ class Pipeline:
         reading = self.read(scan, anatomy, timed, stack)
         writing = self.write(reading, timed)
         report = assemble_report(self.bundle, reading, writing, timed.seconds)
-        return Analysis(report, scan, anatomy, outlines=reading.outlines)
+        return Analysis(report, scan, reading.anatomy, outlines=reading.outlines)
 
     def read(self, scan: Scan, anatomy: Anatomy, timed: Stopwatch, stack: Stack | None = None) -> Reading:
         """All that needs the images. With the stack that they came from, each finding names its image."""
+        with timed("detect"):
+            detected = self.bundle.detect(scan, anatomy)
         with timed("measure"):
-            measured, outlines = detach_outlines(most_important_first(self.bundle.measure(scan, anatomy)))
+            measured, outlines = detach_outlines(most_important_first(self.bundle.measure(scan, detected)))
             measured = with_images(measured, stack) if stack else measured
         with timed("encode"):
             encoded = self.bundle.model.encode(scan, anatomy)
             evidence = encoded.assess(measured)
         with timed("draft"):
-            return Reading(evidence, encoded.draft(evidence), encoded.queries(evidence), outlines)
+            return Reading(evidence, encoded.draft(evidence), encoded.queries(evidence), outlines, detected)
 
     def write(self, reading: Reading, timed: Stopwatch) -> Writing:
         """All that needs the knowledge base."""

@@ -1,6 +1,6 @@
 """The detector on the test tumours. They are cubes of 92 mm and no chests, so no draft can be made of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,12 +36,12 @@ class Cube:
         return dice(self.found, self.truth) if self.lesions else 0.0
 
 
-def read_cubes(cohort: Cohort, detector: Detector, least_probability: float, step: int = 1) -> Iterator[Cube]:
-    for row in cohort.rows(PART)[::step]:
+def read_cubes(cohort: Cohort, detector: Detector, is_reported: Callable[[Lesion], bool]) -> Iterator[Cube]:
+    for row in cohort.rows(PART):
         volume, truth = cohort.tumour(PART, row["name"])
         _, verdicts = search(detector.networks, volume, volume.hu < AERATED_HU, volume.grid)
         # Some masks skip slices.
         inside = truth | ndimage.binary_closing(truth, np.ones((7, 1, 1)))
-        reported = (each for each in detector.lesions(volume, verdicts) if each.probability >= least_probability)
+        reported = filter(is_reported, detector.lesions(volume, verdicts))
         hits = [each for each in reported if inside[*np.rint(volume.grid.index_zyx(each.position_lps_mm)).astype(int)]]
         yield Cube(row["name"], volume, truth, hits)

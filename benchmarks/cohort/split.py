@@ -62,7 +62,9 @@ class Cohort:
 
     def truth(self, name: str) -> dict[str, Any]:
         file = self.study(name) / "truth.json"
-        truth = {"complete": False, "lesions": [], "ignored": []} | (json.loads(file.read_text()) if file.exists() else {})
+        truth = {"complete": False, "lesions": [], "ignored": []} | (
+            json.loads(file.read_text()) if file.exists() else {}
+        )
         if "marks_under_3mm_lps_mm" in truth:
             small = [{"position_lps_mm": each, "diameter_mm": 3} for each in truth["marks_under_3mm_lps_mm"]]
             truth |= {"complete": True, "ignored": small}
@@ -107,7 +109,9 @@ def balls(grid: Grid, marks: list[dict[str, Any]], scale: float, margin_mm: floa
     for mark in marks:
         centre, radius_mm = grid.index_zyx(mark["position_lps_mm"]), scale * mark["diameter_mm"] / 2 + margin_mm
         reach = radius_mm / np.array(grid.spacing_mm)
-        box = tuple(slice(max(int(c - r), 0), min(int(c + r) + 2, n)) for c, r, n in zip(centre, reach, grid.shape, strict=True))
+        box = tuple(
+            slice(max(int(c - r), 0), min(int(c + r) + 2, n)) for c, r, n in zip(centre, reach, grid.shape, strict=True)
+        )
         mask[box] |= sum(((index - c) / r) ** 2 for index, c, r in zip(np.ogrid[box], centre, reach, strict=True)) <= 1
     return mask
 

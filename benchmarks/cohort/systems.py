@@ -1,5 +1,6 @@
 """The drafts of this checkout and of a release, each made by its own code in its own process."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -24,6 +25,13 @@ class System:
     drafts: Path
 
     @classmethod
+    def checked_out(cls, out: Path) -> "System":
+        """Its drafts are filed under a digest of the pipeline's files, so that none outlives its code."""
+        files = sorted(path for path in (CHECKOUT / "pipeline").rglob("*.*") if path.suffix not in (".pyc", ".md"))
+        digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+        return cls("This checkout", CHECKOUT, out / f"checkout-{digest[:8]}")
+
+    @classmethod
     def released(cls, commit: str, out: Path) -> "System":
         if not (source := out / f"source-{commit}").exists():
             archive = subprocess.run(["git", "-C", CHECKOUT, "archive", commit], capture_output=True, check=True)
@@ -37,6 +45,7 @@ class System:
         if waiting := [f"{name}={path.absolute()}" for name, path in studies.items() if not self._file(name).exists()]:
             environment = {key: value for key, value in os.environ.items() if not key.startswith("MONTERET_")}
             environment |= {"PYTHONPATH": str(self.source), "MONTERET_DATA_DIR": str(self.drafts / "data")}
+            environment["OMP_NUM_THREADS"] = "1"
             command = [sys.executable, "-P", Path(__file__).with_name("drafting.py"), self.drafts, *waiting]
             subprocess.run(command, env=environment, cwd=self.drafts, check=True)
 

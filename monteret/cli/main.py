@@ -23,6 +23,7 @@ from monteret.cli.simulate import simulate
 from monteret.cli.status import status
 from monteret.cli.studies import studies
 from monteret.cli.train import train
+from monteret.cli.train_detector import train_detector
 from monteret.cli.upkeep import audit, backup, doctor, fetch, restore
 from monteret.cli.users import users
 from monteret.exits import explain
@@ -31,7 +32,7 @@ from pipeline.version import VERSION
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 _FOR_ADMINS = (demo, init, fetch, serve, status, doctor, audit, backup, restore, agreement, export)
-for command in (*_FOR_ADMINS, report, label, score, simulate, train, evaluate):
+for command in (*_FOR_ADMINS, report, label, score, simulate, train, train_detector, evaluate):
     app.command()(command)
 for group in (studies, outbox, kb, users, review):
     app.add_typer(group)

@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import re
 import signal
 import sys
 from collections.abc import Iterable, Iterator
@@ -73,6 +74,11 @@ def confirm(question: str, *, yes: bool) -> None:
     """A script is not asked."""
     if not yes and sys.stdin.isatty():
         typer.confirm(printable(question), abort=True, err=True)
+
+
+def check_bundle_name(name: str) -> None:
+    if not re.fullmatch(r"[\w.-]{1,40}", name):
+        raise UsageError("--name takes 1 to 40 letters, digits, dots, hyphens and underscores")
 
 
 def make_folder(folder: Path) -> None:

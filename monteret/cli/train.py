@@ -1,15 +1,13 @@
 """`monteret train`."""
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 
-from monteret.cli.shared import make_folder, settings_of
-from pipeline.errors import UsageError
+from monteret.cli.shared import check_bundle_name, make_folder, settings_of
 
 
 def train(
@@ -41,8 +39,7 @@ def train(
     from training.cohorts.opening import open_cohort
     from training.recipe import Stage, Variant, load_recipe
 
-    if not re.fullmatch(r"[\w.-]{1,40}", name):
-        raise UsageError("--name takes 1 to 40 letters, digits, dots, hyphens and underscores")
+    check_bundle_name(name)
     chosen, settings = load_recipe(recipe).varied(Variant(variant)), settings_of(context)
     reader = Reader(load_vocabulary(settings.model.vocabulary))
     cases = open_cohort(cohort, "train", reader)

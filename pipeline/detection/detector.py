@@ -1,32 +1,42 @@
 """The detector: it finds the nodules, masses and pleural fluid of a scan, and joins them to its anatomy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.detection.candidates import Candidate, Marks, Verdict, find_candidates, verify
+from pipeline.detection.joining import joined
 from pipeline.detection.outlining import outlined
-from pipeline.detection.weights import CALIBRATION, SHIPPED, Calibration, Networks
+from pipeline.detection.weights import CALIBRATION, Calibration, Networks
 from pipeline.lesion import Lesion
+from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS, Anatomy
 from pipeline.segmentation.resampling import bounding_box, cropped
 from pipeline.volume import Grid, Mask, Volume
 
-SEARCH_MARGIN_MM = 12
+SEARCH_MARGIN_MM = 10
 """Round the box that holds the lungs."""
+SULCUS_MM = 24
+"""Fluid lies farther than that under the lungs and behind them."""
 BESIDE_LUNG_MM = 6
 """A lesion that lies farther than this from the lungs' outline is some other organ's."""
 MOST_CANDIDATES = 96
 LEAST_DIAMETER_MM = 3
-LEAST_PROBABILITY = 0.05
+LEAST_PROBABILITY = 0.02
 
 
 @dataclass(frozen=True)
 class Detector:
     networks: Networks
     calibration: Calibration
+
+    def detect(self, volume: Volume, anatomy: Anatomy, is_reported: Callable[[Lesion], bool]) -> Anatomy:
+        """The anatomy with the fluid and with those lesions that are probable enough."""
+        thorax = np.any([anatomy.parts[part] for part in (*LUNG_PARTS.values(), *FLUID_PARTS.values())], axis=0)
+        marks, verdicts = search(self.networks, volume, thorax, anatomy.grid)
+        return joined(anatomy, list(filter(is_reported, self.lesions(volume, verdicts))), marks)
 
     def lesions(self, volume: Volume, verdicts: Sequence[Verdict]) -> tuple[Lesion, ...]:
         """Most probable first. Of two that lie in each other, the more probable stays."""
@@ -41,15 +51,17 @@ class Detector:
 
 def search(networks: Networks, volume: Volume, lungs: Mask, grid: Grid) -> tuple[Marks, list[Verdict]]:
     """Both networks' work in and beside `lungs`, a mask on `grid`. A central tumour lies outside such a mask."""
-    margin = round(SEARCH_MARGIN_MM / grid.spacing_mm[1])
-    marks = Marks.of(networks.finder, volume, cropped(grid, bounding_box(lungs, margin)))
+    lungs = lungs if lungs.any() else ~lungs
+    near, far = (bounding_box(lungs, round(each / grid.spacing_mm[1])) for each in (SEARCH_MARGIN_MM, SULCUS_MM))
+    box = slice(far[0].start, near[0].stop), slice(near[1].start, far[1].stop), near[2]
+    marks = Marks.of(networks.finder, volume, cropped(grid, box))
     sizeable = (each for each in find_candidates(marks) if each.diameter_mm >= LEAST_DIAMETER_MM)
     candidates = [each for each in sizeable if _is_beside(each, lungs, grid)][:MOST_CANDIDATES]
     return marks, list(verify(networks.verifier, volume, candidates))
 
 
 @cache
-def open_detector(folder: Path = SHIPPED) -> Detector:
+def open_detector(folder: Path) -> Detector:
     return Detector(Networks.read(folder), Calibration.read(folder / CALIBRATION))
 
 

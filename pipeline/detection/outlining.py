@@ -9,7 +9,7 @@ from pipeline.detection.candidates import VOXEL_MM, Verdict, sampled
 from pipeline.detection.weights import NODULE_KINDS, Field
 from pipeline.lesion import Lesion
 from pipeline.segmentation.resampling import bounding_box, cropped
-from pipeline.segmentation.tissue import AERATED_HU
+from pipeline.segmentation.tissue import AERATED_HU, HAZY_HU
 from pipeline.terms import Kind
 from pipeline.volume import Grid, Mask, Volume
 
@@ -18,6 +18,7 @@ LARGEST_NAMED_MM = 30
 """The verifier learns kinds from nodules alone."""
 CALCIFIED_HU = 200
 """The usual mark of calcium in a nodule. Half of its core must reach it, since a cancer can hold a fleck."""
+BLURRED_EDGE_MM = 4
 OUTSIDE_LOGIT = -10.0
 
 
@@ -32,7 +33,9 @@ def outlined(verdict: Verdict, probability: float, volume: Volume) -> Lesion | N
         grid = cropped(volume.grid, box)
         if (mask := _largest_piece(sampled(logits, source, grid, OUTSIDE_LOGIT) > 0)).any():
             near = bounding_box(mask, margin=4)
-            return _measured(mask[near], volume.hu[box][near].astype(np.float32), cropped(grid, near), verdict, probability)
+            return _measured(
+                mask[near], volume.hu[box][near].astype(np.float32), cropped(grid, near), verdict, probability
+            )
     return None
 
 
@@ -43,7 +46,9 @@ def _measured(mask: Mask, hu: Field, grid: Grid, verdict: Verdict, probability: 
     edge = ndimage.binary_dilation(mask, in_slice, iterations=2)
     shell = hu[ndimage.binary_dilation(edge, in_slice, iterations=2) & ~edge]
     kind = _kind(verdict.kinds, attenuation_hu) if verdict.candidate.diameter_mm <= LARGEST_NAMED_MM else None
-    return Lesion(mask, grid, probability, kind, attenuation_hu, float(np.mean(shell < AERATED_HU)) if shell.size else 0)
+    solid_share = float(np.mean(hu[depth_mm >= min(BLURRED_EDGE_MM, depth_mm.max() / 2)] > HAZY_HU))
+    exposure = float(np.mean(shell < AERATED_HU)) if shell.size else 0
+    return Lesion(mask, grid, probability, kind, attenuation_hu, solid_share, exposure)
 
 
 def _kind(probabilities: Field, attenuation_hu: float) -> Kind | None:

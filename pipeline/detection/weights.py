@@ -1,4 +1,4 @@
-"""A detector's folder: two ONNX networks, and the calibration of their scores."""
+"""A detector's files in a bundle: two ONNX networks, and the calibration of their scores."""
 
 import os
 from dataclasses import dataclass
@@ -15,8 +15,8 @@ from pipeline.neural.design import Table
 from pipeline.terms import Kind
 from pipeline.toml_files import first_problem, read_toml
 
-FINDER, VERIFIER, CALIBRATION, CARD = "finder.onnx", "verifier.onnx", "calibration.toml", "README.md"
-SHIPPED = Path(__file__).parent / "shipped"
+FINDER, VERIFIER, CALIBRATION = "finder.onnx", "verifier.onnx", "calibration.toml"
+FILES = (FINDER, VERIFIER, CALIBRATION)
 NODULE_KINDS = (Kind.SOLID, Kind.PART_SOLID, Kind.GROUND_GLASS, Kind.CALCIFIED)
 """In the order of the verifier's outputs."""
 

@@ -1,21 +1,21 @@
 """What the measurements of one scan share, each part worked out once and only when it is needed."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
+from pipeline.lesion import Lesion
 from pipeline.measurement.deposits import Deposit, Mediastinum
-from pipeline.measurement.haze import Spot
-from pipeline.measurement.lesions import Lesion, lesions_in
-from pipeline.measurement.lung import LUNG_PARTS, Lung
+from pipeline.measurement.lung import Lung
 from pipeline.measurement.metal import Metal, metal_in
-from pipeline.measurement.patches import Patches, patches_in
+from pipeline.measurement.patches import Patches, clear_by_level, patches_in
 from pipeline.measurement.pleural_air import PleuralAir, pleural_air_in
 from pipeline.measurement.shapes import grown, shrunk
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.measurement.veins import column_in_the_great_veins
-from pipeline.segmentation.anatomy import Anatomy, Part
+from pipeline.segmentation.anatomy import LUNG_PARTS, Anatomy, Part
 from pipeline.terms import Coverage, Region, Side
 from pipeline.volume import Mask, Scan
 
@@ -25,6 +25,8 @@ ENHANCED_BLOOD_HU = 80
 """Ours. Blood without contrast measures up to about 55 HU."""
 THIN_SLICE_MM = 3
 """Ours. Thicker slices average small holes away, and blur vessels into haze."""
+WIDESPREAD_ML = 8
+"""Ours. Of opacity in each lung."""
 SLIVER_SHARE = 0.15
 """Ours. The area of a cut, as a share of the lungs' largest section."""
 
@@ -41,21 +43,39 @@ class Chest:
         sides = [side for side, part in LUNG_PARTS.items() if self.anatomy.parts[part].any()]
         return tuple(Lung.cut_out(self.scan.volume, self.anatomy, side) for side in sides)
 
-    @cached_property
-    def lesions(self) -> dict[Side, tuple[Lesion, ...]]:
-        return {lung.side: lesions_in(lung, self.scan.volume) for lung in self.lungs}
+    @property
+    def lesions(self) -> Mapping[Side, tuple[Lesion, ...]]:
+        return self.anatomy.lesions or dict.fromkeys(LUNG_PARTS, ())
 
     @cached_property
     def patches(self) -> tuple[Patches, ...]:
-        # Of the better aerated lung, since disease may have made the other dense.
-        clear_hu = min(lung.clear_hu for lung in self.lungs)
-        return tuple(patches_in(lung, self.lesions[lung.side], clear_hu, self.thresholds) for lung in self.lungs)
+        """Where opacity is widespread, a lesion that is not solid counts as one more patch of it."""
+        if not self.has_widespread_opacity or all(each.is_solid for found in self.lesions.values() for each in found):
+            return self._patches_beside_lesions
+        return self._patches_beside(lambda lesion: lesion.is_solid)
 
     @cached_property
-    def spots(self) -> tuple[tuple[Lung, Spot], ...]:
-        """The rounded spots of ground glass that can be believed on this protocol."""
-        found = ((each.lung, spot) for each in self.patches for spot in each.spots)
-        return tuple((lung, spot) for lung, spot in found if not (spot.faint and self.thick_slices))
+    def has_widespread_opacity(self) -> bool:
+        """In both lungs, apart from their lesions, as in a pneumonia. The haze round a tumour is on one side."""
+        found = self._patches_beside_lesions
+        volumes_ml = [each.lung.volume_ml(each.ground_glass | each.consolidation | each.patchy) for each in found]
+        return bool(min(volumes_ml) >= WIDESPREAD_ML)
+
+    def may_be_airless_lung(self, lesion: Lesion) -> bool:
+        """Wholly, if it is in doubt, or in part, if little of it faces aerated lung."""
+        is_sure = lesion.probability >= self.thresholds.lesion_probability
+        return lesion.is_bulky and lesion.is_solid and (lesion.is_buried or not is_sure)
+
+    @cached_property
+    def _patches_beside_lesions(self) -> tuple[Patches, ...]:
+        return self._patches_beside(lambda _: True)
+
+    def _patches_beside(self, is_apart: Callable[[Lesion], bool]) -> tuple[Patches, ...]:
+        clear_hu = clear_by_level(self.lungs)
+        return tuple(
+            patches_in(lung, filter(is_apart, self.lesions[lung.side]), clear_hu, self.thresholds)
+            for lung in self.lungs
+        )
 
     @cached_property
     def air_spaces(self) -> dict[Side, PleuralAir]:

@@ -1,4 +1,4 @@
-"""Pleural effusion, from the fluid that the segmenter outlined."""
+"""Pleural effusion, from the fluid that the segmenter and the detector outlined."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -7,14 +7,15 @@ import numpy as np
 from scipy import ndimage
 
 from pipeline.evidence import Finding
+from pipeline.lesion import Lesion
 from pipeline.measurement.chest import Chest
-from pipeline.measurement.lesions import Lesion
-from pipeline.measurement.lung import FLUID_PARTS, LUNG_PARTS, SOLID_HU
+from pipeline.measurement.lung import SOLID_HU
 from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.patches import Patches
 from pipeline.measurement.shapes import Field, depth_mm, flooded, grown, peak
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.outline import Outline, OutlinedFinding
+from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, volume_on
 from pipeline.terms import Condition, Extent, Region, Side, State
 from pipeline.volume import Mask
@@ -22,8 +23,13 @@ from pipeline.volume import Mask
 FLUID_HU = (-20, 35)
 """Ours. Fat lies below this range; muscle, tumour and airless lung lie above it."""
 LEAST_VOLUME_ML = 20
-"""Ours. A smaller pocket may be an error of the outline."""
-UNCLEAR = "dense tissue at the back of the chest could not be told from fluid"
+"""Ours. A smaller pocket may be thickened pleura, and is uncertain."""
+TRACE_ML = 8
+"""Ours. Less than this is within the error of an outline."""
+REACH_MM = 10
+"""Ours. Thinner layers are reported when found."""
+DENSE_BACK_ML = 8
+DENSE_BACK = "dense tissue lies at the back of the chest"
 RECESS_MM = 24
 LIKE_POOL_HU = 15
 """Ours. Half the way from fluid to muscle."""
@@ -42,45 +48,36 @@ class _Collection:
 def effusion(chest: Chest) -> Outcome:
     least_mm = chest.thresholds.effusion_depth_mm
     found = [_collection(chest, side) for side, part in FLUID_PARTS.items() if chest.anatomy.parts[part].any()]
-    figures = {f"{side}_fluid_ml": 0.0 for side in FLUID_PARTS}
-    figures |= {f"{each.side}_fluid_ml": round(each.volume_ml) for each in found}
-
-    sizeable = sorted((each for each in found if each.volume_ml >= LEAST_VOLUME_ML), key=lambda each: -each.volume_ml)
-    probability = score(max((each.depth_mm for each in sizeable), default=0), least_mm)
-    deep = [each for each in sizeable if each.depth_mm >= least_mm]
-    watery = [each for each in deep if FLUID_HU[0] <= each.median_hu <= FLUID_HU[1]]
-    findings = tuple(_finding(each, chest.thresholds) for each in watery or deep)
-    pockets = {each.side for each in found if each.depth_mm >= least_mm}
-    pockets |= {each.lung.side for each in chest.patches if _may_be_fluid(each, chest.lesions[each.lung.side])}
-    unclear = sorted(pockets - {each.side for each in deep})
-    figures = {key: value for key, value in figures.items() if key.partition("_")[0] not in unclear}
-    limitations = tuple(f"On the {side}, {UNCLEAR}." for side in unclear)
-    if watery:
-        limitations += tuple(
-            f"Material in the {each.side} pleural space does not measure as simple fluid and was not characterised."
-            for each in deep
-            if each not in watery
-        )
-        return Outcome(State.PRESENT, probability, findings=findings, figures=figures, limitations=limitations)
-    if deep:
-        reason = "the material in the pleural space does not measure as simple fluid"
-        return Outcome(State.UNCERTAIN, 0.5, reason=reason, findings=findings, figures=figures, limitations=limitations)
-    if unclear:
-        return Outcome(State.NOT_ASSESSED, reason=UNCLEAR)
-    return Outcome(State.ABSENT, probability, reach=f"of {least_mm:g} mm or more in depth", figures=figures)
+    probability = score(max((each.depth_mm for each in found), default=0), least_mm)
+    reported = [each for each in found if each.depth_mm >= least_mm and each.volume_ml >= TRACE_ML]
+    findings = tuple(_finding(each, chest.thresholds) for each in reported)
+    hidden = {each.lung.side for each in chest.patches if _has_dense_back(each, chest.lesions[each.lung.side])}
+    hidden -= {each.side for each in reported}
+    figures = dict.fromkeys(FLUID_PARTS, 0) | {each.side: round(each.volume_ml) for each in found}
+    volumes = {f"{side}_fluid_ml": volume_ml for side, volume_ml in figures.items() if side not in hidden}
+    if findings:
+        state = State.PRESENT if any(each.state is State.PRESENT for each in findings) else State.UNCERTAIN
+        limitations = tuple(f"Cannot exclude {side} pleural fluid behind dense lung." for side in sorted(hidden))
+        return Outcome(state, probability, findings=findings, figures=volumes, limitations=limitations)
+    if hidden:
+        return Outcome(State.NOT_ASSESSED, reason=DENSE_BACK)
+    return Outcome(
+        State.ABSENT, probability, reach=f"of {max(least_mm, REACH_MM):g} mm or more in depth", figures=volumes
+    )
 
 
-def _may_be_fluid(patches: Patches, lesions: Iterable[Lesion]) -> bool:
-    """Whether what was taken for consolidation or a doubtful mass lies where fluid would, and measures as it does."""
-    lung, dense = patches.lung, patches.consolidation
+def _has_dense_back(patches: Patches, lesions: Iterable[Lesion]) -> bool:
+    """Whether consolidation or a mass lies against the back of the chest, where fluid would."""
+    lung, dense = patches.lung, patches.consolidation | patches.patchy
     for lesion in lesions:
-        if lesion.bulky and not lesion.sure:
+        if lesion.is_bulky:
             dense = dense | mask_on(lesion.mask, lesion.grid, lung.grid)
-    if lung.volume_ml(dense) < LEAST_VOLUME_ML:
+    if lung.volume_ml(dense) < DENSE_BACK_ML:
         return False
-    lung_behind = np.logical_or.accumulate((lung.interior & (lung.smooth_hu < SOLID_HU))[:, ::-1], axis=1)[:, ::-1]
-    watery = (lung.smooth_hu >= FLUID_HU[0]) & (lung.smooth_hu <= FLUID_HU[1])
-    return lung.volume_ml(dense & watery & ~lung_behind) >= LEAST_VOLUME_ML
+    aerated = lung.interior & (lung.smooth_hu < SOLID_HU) & ~dense
+    lung_behind = np.logical_or.accumulate(aerated[:, ::-1], axis=1)[:, ::-1]
+    back_half = np.arange(dense.shape[1])[:, None] > np.nonzero(lung.mask.any(axis=0))[0].mean()
+    return lung.volume_ml(dense & back_half & ~lung_behind & (lung.smooth_hu > FLUID_HU[0])) >= DENSE_BACK_ML
 
 
 def _collection(chest: Chest, side: Side) -> _Collection:
@@ -130,6 +127,11 @@ def _finding(collection: _Collection, thresholds: Thresholds) -> Finding:
         extent = Extent.SEVERE
     elif collection.depth_mm > thresholds.moderate_effusion_depth_mm:
         extent = Extent.MODERATE
+    remark = None
+    if not FLUID_HU[0] <= collection.median_hu <= FLUID_HU[1]:
+        remark = "it is denser than water" if collection.median_hu > 0 else "it is less dense than water"
+    elif collection.volume_ml < LEAST_VOLUME_ML:
+        remark = "it may be thickened pleura"
     return OutlinedFinding(
         condition=Condition.PLEURAL_EFFUSION,
         region=Region.PLEURA,
@@ -137,5 +139,7 @@ def _finding(collection: _Collection, thresholds: Thresholds) -> Finding:
         position_lps_mm=collection.position_lps_mm,
         measurements={"volume_ml": round(collection.volume_ml), "depth_mm": round(collection.depth_mm)},
         extent=extent,
+        state=State.UNCERTAIN if remark else State.PRESENT,
+        remark=remark,
         outline=collection.outline,
     )

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from pipeline.measurement.chest import Chest
-from pipeline.measurement.lung import FLUID_PARTS, LUNG_PARTS
 from pipeline.measurement.outcome import Outcome, score
 from pipeline.outline import Outline, OutlinedFinding
+from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS
 from pipeline.terms import Condition, Coverage, Region, State
 from pipeline.volume import Mask
 

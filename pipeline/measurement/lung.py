@@ -6,19 +6,15 @@ from functools import cached_property
 import numpy as np
 from scipy import ndimage
 
-from pipeline.measurement.shapes import Field, closed, grown, shrunk
-from pipeline.segmentation.anatomy import Anatomy, Part
+from pipeline.measurement.shapes import Field, grown, shrunk
+from pipeline.segmentation.anatomy import LUNG_PARTS, Anatomy
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, regrid, volume_on
 from pipeline.terms import Coverage, Region, Side, Zone
 from pipeline.volume import Grid, Mask, Volume
 
 VOXEL_MM = 1.5
-LUNG_PARTS = {Side.RIGHT: Part.RIGHT_LUNG, Side.LEFT: Part.LEFT_LUNG}
-FLUID_PARTS = {Side.RIGHT: Part.RIGHT_FLUID, Side.LEFT: Part.LEFT_FLUID}
 SOLID_HU = -450
 """Halfway from aerated lung to soft tissue, which is where a blurred edge truly lies."""
-DENT_STEPS = 12
-"""Ours. The radius, in voxels, of the ball that bridges a dent."""
 HILUM_REACH_MM = (60, 40, 35)
 """Ours. In (z, y, x) order: as far as the lobar arteries and veins run."""
 
@@ -55,11 +51,6 @@ class Lung:
     def interior(self) -> Mask:
         """Without the airways, and without the rim where the wall or an imperfect outline mixes in."""
         return shrunk(self.mask, 2) & ~grown(self.airways, 1)
-
-    @cached_property
-    def envelope(self) -> Mask:
-        """With the dents in its outline filled, since a nodule on the pleura makes one. The hilum is no such dent."""
-        return self.mask | (closed(self.mask, DENT_STEPS) & ~self.hilum)
 
     @cached_property
     def core(self) -> Mask:

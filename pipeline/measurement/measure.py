@@ -12,13 +12,12 @@ from pipeline.measurement.chest import Chest
 from pipeline.measurement.effusion import effusion
 from pipeline.measurement.emphysema import emphysema
 from pipeline.measurement.heart_size import cardiomegaly
-from pipeline.measurement.lung import LUNG_PARTS
 from pipeline.measurement.material import medical_material
 from pipeline.measurement.nodules import nodules
 from pipeline.measurement.opacity import consolidation, ground_glass
 from pipeline.measurement.outcome import Outcome
 from pipeline.measurement.thresholds import Thresholds
-from pipeline.segmentation.anatomy import Anatomy
+from pipeline.segmentation.anatomy import LUNG_PARTS, Anatomy
 from pipeline.terms import Condition, Coverage, Region, Side, State
 from pipeline.volume import Scan
 
@@ -46,6 +45,10 @@ _MEASUREMENTS = {
     Condition.MEDICAL_MATERIAL: _Measurement(Region.MEDIASTINUM, medical_material),
 }
 MEASURABLE = tuple(condition for condition in Condition if condition in _MEASUREMENTS)
+NEED_THE_DETECTOR = frozenset(
+    {Condition.LUNG_NODULE, Condition.CONSOLIDATION, Condition.LUNG_OPACITY, Condition.PLEURAL_EFFUSION}
+)
+_FOUND_BY_THE_DETECTOR = (Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION)
 AIR_ALERT = "Possible {side} pneumothorax: a crescent of air lies between the lung and the chest wall."
 AIR_CHECK_FAILED = "The check for large air spaces against the chest wall failed."
 
@@ -77,15 +80,14 @@ def _outcome(condition: Condition, chest: Chest) -> Outcome:
         _obstacle(region, chest.anatomy) for region in (measurement.region, Region.LUNG, *measurement.leans_on)
     ]
     reason = next(filter(None, obstacles), None)
-    # The segmenter trusts the pleura beside a doubtful lung only if there is much fluid, which may be the cause.
-    if reason and (condition is not Condition.PLEURAL_EFFUSION or obstacles[0]):
+    # A tumour or fluid may be the very reason why a mask is in doubt, so only their negatives are withheld.
+    if reason and condition not in _FOUND_BY_THE_DETECTOR:
         return Outcome(State.NOT_ASSESSED, reason=reason)
     try:
         outcome = measurement.run(chest)
     except Exception:
         log.exception("The measurement of %s failed", condition.label)
-        limitation = f"The measurement of {condition.label} failed."
-        return Outcome(State.NOT_ASSESSED, reason="its measurement failed", limitations=(limitation,))
+        return Outcome(State.NOT_ASSESSED, reason="a measurement failed")
     if reason and not outcome.findings:
         return Outcome(State.NOT_ASSESSED, reason=reason)
     if outcome.state is State.ABSENT and condition is not Condition.CARDIOMEGALY:

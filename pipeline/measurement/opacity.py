@@ -1,11 +1,10 @@
 """Ground-glass opacity and consolidation, each as a share of its lung. The volumes that count are ours."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 
 from pipeline.evidence import Finding
 from pipeline.measurement.chest import Chest
-from pipeline.measurement.haze import Spot
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.outcome import Outcome, extent_of, score
 from pipeline.measurement.shapes import innermost
@@ -16,6 +15,7 @@ from pipeline.volume import Mask
 GROUND_GLASS_ML = (8, 30)
 """In one lung: from the first it is uncertain, and from the second present."""
 CONSOLIDATION_ML = (4, 10)
+PATCHY_ML = 3
 REACH = "larger than 3 cm"
 
 
@@ -23,50 +23,30 @@ def ground_glass(chest: Chest) -> Outcome:
     masks = {each.lung: (each.ground_glass, each.whole_ground_glass) for each in chest.patches}
     doubt = "a small patch may come from gravity or motion"
     outcome = _judge(Condition.LUNG_OPACITY, "ground_glass", masks, GROUND_GLASS_ML, doubt)
-    outcome = _with_spots(outcome, chest.spots)
     if not chest.shallow_breath or any(each.extent in (Extent.MODERATE, Extent.SEVERE) for each in outcome.findings):
         return outcome
+    if outcome.state is State.PRESENT:
+        return replace(outcome, state=State.UNCERTAIN, probability=0.5, reason="the breath is shallow")
     # The threshold rises with the lungs' own density, so a haze over all of both would pass unseen.
-    reason = "the lungs are dense throughout, from a shallow breath or from diffuse disease"
-    if outcome.findings:
-        return replace(outcome, state=State.UNCERTAIN, probability=0.5, reason=reason)
-    return Outcome(State.NOT_ASSESSED, reason=reason)
+    return Outcome(State.NOT_ASSESSED, reason="a shallow breath or diffuse disease makes the lungs dense")
 
 
 def consolidation(chest: Chest) -> Outcome:
-    masks = {each.lung: (each.consolidation, each.consolidation) for each in chest.patches}
+    masks = {each.lung: (each.consolidation, each.consolidation | each.patchy) for each in chest.patches}
     doubt = "a small patch may be a scar, collapse or a tumour"
     outcome = _judge(Condition.CONSOLIDATION, "consolidated", masks, CONSOLIDATION_ML, doubt)
-    masses = [lesion for found in chest.lesions.values() for lesion in found if lesion.bulky]
-    if outcome.state is State.ABSENT and any(each.may_be_airless_lung for each in masses):
-        return Outcome(
-            State.UNCERTAIN,
-            0.5,
-            reason="the dense lesion may be partly or wholly airless lung",
-            told_with=Condition.LUNG_NODULE,
-            figures=outcome.figures,
-        )
-    if outcome.state is State.ABSENT and masses:
-        # A round pneumonia looks like a tumour.
-        return replace(outcome, reach=f"{REACH} elsewhere")
-    return outcome
-
-
-def _with_spots(patches: Outcome, spots: Sequence[tuple[Lung, Spot]]) -> Outcome:
-    distinct = tuple(_spot(lung, spot) for lung, spot in spots if not spot.faint)
-    if patches.state is State.PRESENT or not spots:
-        return replace(patches, findings=(*patches.findings, *distinct))
-    if distinct:
-        others = (_in_doubt(each, patches.reason) for each in _in_other_lungs(patches, distinct))
-        return Outcome(State.PRESENT, 0.5, findings=(*distinct, *others), figures=patches.figures)
-    faint = tuple(_spot(*each) for each in spots)
-    findings = (*faint, *_in_other_lungs(patches, faint))
-    return Outcome(State.UNCERTAIN, 0.5, reason="it is faint", findings=findings, figures=patches.figures)
-
-
-def _in_other_lungs(patches: Outcome, spots: Sequence[Finding]) -> list[Finding]:
-    """A small patch in a spot's lung is most likely the spot itself."""
-    return [each for each in patches.findings if each.side not in {spot.side for spot in spots}]
+    if outcome.state is not State.ABSENT:
+        return outcome
+    if patchy := [lung for lung, (_, whole) in masks.items() if lung.volume_ml(whole) >= PATCHY_ML]:
+        findings = tuple(_patch(Condition.CONSOLIDATION, lung, masks[lung][1]) for lung in patchy)
+        reason = "it is thin or patchy, and may be a scar or collapse"
+        return replace(outcome, state=State.UNCERTAIN, probability=0.5, reach=None, reason=reason, findings=findings)
+    masses = [lesion for found in chest.lesions.values() for lesion in found if lesion.is_bulky]
+    if any(chest.may_be_airless_lung(each) for each in masses):
+        reason = "the dense lesion may be partly or wholly airless lung"
+        return Outcome(State.UNCERTAIN, 0.5, reason=reason, told_with=Condition.LUNG_NODULE, figures=outcome.figures)
+    # A round pneumonia looks like a tumour.
+    return replace(outcome, reach=f"{REACH} elsewhere") if masses else outcome
 
 
 def _in_doubt(finding: Finding, doubt: str | None) -> Finding:
@@ -105,17 +85,4 @@ def _patch(condition: Condition, lung: Lung, mask: Mask) -> Finding:
         zone=lung.zone_of(mask),
         extent=extent_of(percent),
         outline=Outline.of(mask, lung.grid),
-    )
-
-
-def _spot(lung: Lung, spot: Spot) -> Finding:
-    return OutlinedFinding(
-        condition=Condition.LUNG_OPACITY,
-        region=Region.LUNG,
-        side=lung.side,
-        position_lps_mm=spot.position_lps_mm,
-        measurements=spot.axes.figures,
-        zone=lung.zone_at(spot.position_lps_mm),
-        remark="it is faint, and may be a subsolid nodule" if spot.faint else "it may be a subsolid nodule",
-        outline=spot.outline,
     )

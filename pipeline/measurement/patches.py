@@ -1,27 +1,32 @@
-"""Patches of ground glass and of consolidation, apart from the vessels and edges that mimic them.
+"""Patches of ground glass and of consolidation, apart from the vessels, edges and gravity that mimic them.
 
 The constants are ours.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
 
-from pipeline.measurement.haze import Spot, spots_in
-from pipeline.measurement.lesions import Lesion
+from pipeline.lesion import Lesion
 from pipeline.measurement.lung import SOLID_HU, Lung
-from pipeline.measurement.shapes import flooded, grown, opened
+from pipeline.measurement.shapes import Field, flooded, grown, opened, shrunk
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.segmentation.resampling import mask_on
 from pipeline.volume import Mask
 
 LEAST_PATCH_ML = 0.5
 DENSER_THAN_CLEAR = 1.9
-"""Ground glass holds this many times the tissue of the patient's clear lung, which a shallow breath makes denser."""
+"""Ground glass holds this many times the tissue of the clear lung at its level."""
+STEEPEST_GRAVITY = 2.2
+"""After a breath out, the back of a lung holds up to this many times the tissue of its clearest part."""
+LEVELS = 8
+"""From the front of the lungs to the back."""
 VESSEL_HU = -250
-WIDESPREAD_ML = 30
+PATCHY_HU = -300
+"""Consolidation that is too thin or ragged to fill whole voxels reaches this."""
+DENSE_PATCH_ML = 4
 FADE_STEPS = 4
 
 
@@ -30,10 +35,10 @@ class Patches:
     lung: Lung
     ground_glass: Mask
     consolidation: Mask
+    patchy: Mask
+    """Thin or ragged dense lung that is neither consolidation nor a vessel."""
     taken: Mask
     """By lesions and consolidation, with their blurred edges."""
-    spots: tuple[Spot, ...]
-    """Of ground glass, in a lung that has too little of it for them to be parts of a wider process."""
 
     @property
     def whole_ground_glass(self) -> Mask:
@@ -45,8 +50,20 @@ class Patches:
         hazy = opened(lung.mask & (lung.smooth_hu > edge_hu), 1) & ~self.taken
         return flooded(self.ground_glass, hazy, FADE_STEPS)
 
+    @property
+    def has_dense_patch(self) -> bool:
+        """Whether its consolidation is large enough to hide a tumour, or to be one."""
+        return self.lung.volume_ml(self.consolidation) >= DENSE_PATCH_ML
 
-def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: float, thresholds: Thresholds) -> Patches:
+
+def clear_by_level(lungs: Sequence[Lung]) -> Field:
+    """The attenuation of clear lung from front to back, in whichever lung is clearer there, as far as gravity explains."""
+    clearest_hu = min(lung.clear_hu for lung in lungs)
+    levels_hu = np.min([_lower_quartiles(lung) for lung in lungs], axis=0)
+    return np.asarray(np.clip(levels_hu, clearest_hu, _times(clearest_hu, STEEPEST_GRAVITY)), np.float32)
+
+
+def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: Field, thresholds: Thresholds) -> Patches:
     """What belongs to a lesion, its blurred edge included, is left out."""
     taken = np.zeros_like(lung.mask)
     for lesion in lesions:
@@ -54,11 +71,28 @@ def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: float, threshold
     free = lung.mask & ~grown(taken, 3)
     consolidation = _consolidation(lung, free, thresholds.consolidation_hu)
     free &= ~grown(consolidation, 2)
-    hazy_hu = max(thresholds.ground_glass_hu, (clear_hu + 1000) * DENSER_THAN_CLEAR - 1000)
-    ground_glass = _ground_glass(lung, free, hazy_hu)
-    widespread = lung.volume_ml(ground_glass | consolidation) >= WIDESPREAD_ML
-    taken = lung.mask & ~free
-    return Patches(lung, ground_glass, consolidation, taken, () if widespread else tuple(spots_in(lung, taken)))
+    level_hu = np.interp(_levels(lung), np.arange(LEVELS) + 0.5, clear_hu).astype(np.float32)[:, None]
+    ground_glass = _ground_glass(
+        lung, free, np.maximum(thresholds.ground_glass_hu, _times(level_hu, DENSER_THAN_CLEAR))
+    )
+    return Patches(lung, ground_glass, consolidation, _patchy(lung, free), lung.mask & ~free)
+
+
+def _levels(lung: Lung) -> Field:
+    """Of each row: 0 at the front of the lung, and `LEVELS` at its back."""
+    front, back = np.flatnonzero(lung.mask.any(axis=(0, 2)))[[0, -1]]
+    return np.asarray((np.arange(lung.mask.shape[1]) - front) * LEVELS / (back + 1 - front), np.float32)
+
+
+def _lower_quartiles(lung: Lung) -> list[float]:
+    hu, inside, levels = lung.smooth_hu[::2], lung.interior[::2], np.floor(_levels(lung))
+    bands = (hu[:, levels == level][inside[:, levels == level]] for level in range(LEVELS))
+    return [float(np.quantile(band, 0.25)) if band.size else 0 for band in bands]
+
+
+def _times(hu: Field | float, factor: float) -> Field:
+    """The attenuation of lung with that many times the tissue."""
+    return np.asarray((hu + 1000) * factor - 1000, np.float32)
 
 
 def _consolidation(lung: Lung, free: Mask, airless_hu: float) -> Mask:
@@ -67,7 +101,15 @@ def _consolidation(lung: Lung, free: Mask, airless_hu: float) -> Mask:
     return grown(_sizeable(thicker_than_vessels, lung), 2) & free & (lung.hu > SOLID_HU)
 
 
-def _ground_glass(lung: Lung, free: Mask, hazy_hu: float) -> Mask:
+def _patchy(lung: Lung, free: Mask) -> Mask:
+    """In the outer lung, whose vessels are too thin to be so dense, and clear of the blur of the diaphragm."""
+    dense = opened(free & lung.interior & (lung.smooth_hu > PATCHY_HU), 1) & ~grown(lung.hilum, 6)
+    above_floor = np.roll(lung.mask, 5, axis=0) & np.roll(lung.mask, -3, axis=0)
+    cores = _sizeable(dense & above_floor & ~shrunk(lung.core, 5), lung)
+    return grown(cores, 1) & free & (lung.smooth_hu > SOLID_HU)
+
+
+def _ground_glass(lung: Lung, free: Mask, hazy_hu: Field) -> Mask:
     hazy = lung.smooth_hu > hazy_hu
     # Between vessels there is clear lung, and in ground glass there is next to none.
     veiled = ndimage.uniform_filter(hazy.astype(np.float32), 5) > 0.8

@@ -1,7 +1,6 @@
 """Distances and pieces of masks, in millimetres."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,24 +11,6 @@ from pipeline.volume import Mask
 
 Field = NDArray[np.float32]
 Index = tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Axes:
-    """Of a lesion's largest axial section."""
-
-    long_mm: float
-    short_mm: float
-
-    @property
-    def diameter_mm(self) -> float:
-        """Their mean, as the Fleischner Society measures a nodule."""
-        return (self.long_mm + self.short_mm) / 2
-
-    @property
-    def figures(self) -> dict[str, float]:
-        lengths = {"diameter_mm": self.diameter_mm, "long_axis_mm": self.long_mm, "short_axis_mm": self.short_mm}
-        return {key: round(value, 1) for key, value in lengths.items()}
 
 
 def depth_mm(mask: Mask, spacing_mm: ArrayLike) -> Field:
@@ -79,31 +60,6 @@ def pieces(mask: Mask, least_voxels: float) -> Iterator[Mask]:
         if sizes[label] < max(least_voxels, 1):
             return
         yield labels == label
-
-
-def piece_at(mask: Mask, index: Index) -> Mask:
-    """The connected part of a mask that holds this voxel."""
-    labels, _ = ndimage.label(mask)
-    return np.asarray(mask & (labels == labels[index]))
-
-
-def enclosed(mask: Mask) -> bool:
-    """Whether a mask is not empty, and stays clear of the array's faces."""
-    return bool(0 < np.count_nonzero(mask) == np.count_nonzero(mask[1:-1, 1:-1, 1:-1]))
-
-
-def elongation(mask: Mask) -> float:
-    """The longest axis over the shortest, on cubic voxels."""
-    points = np.argwhere(mask)
-    spread = np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.eye(3) / 12)
-    return float(np.sqrt(spread[-1] / spread[0]))
-
-
-def axial_axes(mask: Mask, voxel_mm: float) -> Axes:
-    """The long and the short axis of the ellipse that fits the largest axial section."""
-    points = np.argwhere(mask[mask.sum(axis=(1, 2)).argmax()])
-    short, long = 4 * voxel_mm * np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.eye(2) / 12))
-    return Axes(float(long), float(short))
 
 
 def peak(values: Field) -> Index:

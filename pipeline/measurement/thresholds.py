@@ -4,6 +4,8 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from pipeline.lesion import Lesion
+
 
 class Thresholds(BaseModel):
     """Where a measurement becomes a finding."""
@@ -12,6 +14,12 @@ class Thresholds(BaseModel):
 
     nodule_diameter_mm: float = Field(default=6, ge=4, le=30)
     """Fleischner Society 2017: a smaller solid nodule needs no routine follow-up."""
+    lesion_probability: float = Field(default=0.5, ge=0.5, lt=1)
+    """From here a nodule or mass is present. Under a half it would be wrong more often than right."""
+    possible_nodule_probability: float = Field(default=0.25, ge=0.02, lt=1)
+    """Ours. From here a nodule is uncertain."""
+    possible_mass_probability: float = Field(default=0.1, ge=0.02, lt=1)
+    """Ours. The same for a lesion of 20 mm or more, which it is worse to miss."""
 
     emphysema_hu: float = Field(default=-950, ge=-1000, le=-900)
     """LAA-950, as in COPDGene (Lynch 2018)."""
@@ -23,8 +31,8 @@ class Thresholds(BaseModel):
     consolidation_hu: float = Field(default=-100, ge=-300, le=0)
     """The lower limit of non-aerated lung in quantitative CT (Cressoni 2013)."""
 
-    effusion_depth_mm: float = Field(default=10, gt=0)
-    """Ours, after the depth on a decubitus radiograph from which fluid is usually sampled."""
+    effusion_depth_mm: float = Field(default=5, gt=0)
+    """Ours. A thinner layer cannot be told from the pleura and the fat under it."""
     moderate_effusion_depth_mm: float = Field(default=30, gt=0)
     """Moy 2013, front to back at the midclavicular line."""
     large_effusion_depth_mm: float = Field(default=100, gt=0)
@@ -45,6 +53,11 @@ class Thresholds(BaseModel):
     """Ours: a plaque of about 10 x 5 x 2 mm, at Agatston's 130 HU."""
     metal_hu: float = Field(default=2500, ge=1500)
     """Ours, after the usual threshold of metal artefact reduction. Bone stays below it."""
+
+    def reports(self, lesion: Lesion) -> bool:
+        """Whether it is probable enough to be at least uncertain."""
+        least = self.possible_mass_probability if lesion.is_bulky else self.possible_nodule_probability
+        return lesion.probability >= min(least, self.lesion_probability)
 
     @model_validator(mode="after")
     def _grades_are_in_order(self) -> Self:

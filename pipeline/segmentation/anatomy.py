@@ -7,8 +7,9 @@ from typing import Protocol
 
 import numpy as np
 
+from pipeline.lesion import Lesion
 from pipeline.segmentation.settings import SegmenterName
-from pipeline.terms import Coverage, Region
+from pipeline.terms import Coverage, Region, Side
 from pipeline.volume import Grid, Mask, Volume
 
 
@@ -25,6 +26,10 @@ class Part(StrEnum):
     RIGHT_FLUID = "right_fluid"
 
 
+LUNG_PARTS = {Side.RIGHT: Part.RIGHT_LUNG, Side.LEFT: Part.LEFT_LUNG}
+FLUID_PARTS = {Side.RIGHT: Part.RIGHT_FLUID, Side.LEFT: Part.LEFT_FLUID}
+
+
 @dataclass(frozen=True, eq=False)
 class Anatomy:
     """Masks on a working grid, which has the volume's axes and may be coarser and smaller."""
@@ -38,6 +43,8 @@ class Anatomy:
     """Why a mask should not be measured, as a clause: "the heart could not be outlined"."""
     segmenter: SegmenterName = "classical"
     """Which one made them, unless they are from files."""
+    lesions: Mapping[Side, tuple[Lesion, ...]] | None = None
+    """The nodules and masses of each lung, once the detector has joined them to the masks."""
 
     @classmethod
     def of_files(cls, masks: Mapping[Region, Mask], grid: Grid) -> "Anatomy":

@@ -19,7 +19,7 @@ LESIONS_A_CHEST = 1
 """The prevalence that the probabilities assume, since a training set's own says nothing."""
 PROTOCOLS = 4
 """Each case is read on this many slice thicknesses."""
-MOST_PATCHES = 120
+MOST_PATCHES = 100
 RIDGE = 1.0
 
 Features = tuple[float, float, float]
@@ -67,8 +67,8 @@ def fit(found: Sample) -> Calibration:
 
 def _pasted(networks: Networks, cases: Sequence[Case], rng: Generator) -> Iterator[Features]:
     examples = Examples(cases)
-    for _ in range(min(sum(len(case.lesions) for case in cases), MOST_PATCHES)):
-        patch = examples.fine_patch_with_nodules(rng)
+    makers = examples.fine_patch_with_nodules, examples.patch_with_mass
+    for patch in (make(rng) for make in makers * min(sum(len(case.lesions) for case in cases), MOST_PATCHES)):
         grid = Grid.aligned(patch.grid.shape, (patch.voxel_mm,) * 3)
         volume, inside = Volume(patch.hu.numpy().astype(np.int16), grid), patch.lesion.numpy() > 0
         for verdict in search(networks, volume, np.ones(grid.shape, bool), grid)[1]:

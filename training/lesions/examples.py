@@ -74,6 +74,16 @@ class Examples:
             "kind": torch.tensor(NODULE_KINDS.index(kind) if kind else UNKNOWN_KIND),
         }
 
+    def patch_with_mass(self, rng: Generator) -> Patch:
+        """Only the mass drawn into it is labelled."""
+        case = self._background(rng)
+        place = _site(case, rng.choice(_MASS_SITES), rng)
+        patch = self._patch(case, place, rng)
+        patch.lesion.zero_()
+        self._add_mass(patch, patch.grid.index_zyx(place), rng.uniform(22, 80))
+        drawing.rescan(patch, THICKEST_SLICE_MM)
+        return patch
+
     def fine_patch_with_nodules(self, rng: Generator) -> Patch:
         """On voxels as fine as a scan's, for both networks to read. Only the nodules drawn into it are labelled."""
         case, voxel_mm = self._background(rng), VIEW_VOXEL_MM[0]
@@ -169,7 +179,9 @@ class Examples:
 
     def _patch(self, case: Case, centre: Position, rng: Generator, scale: float | None = None) -> Patch:
         scale = scale or float(np.exp(rng.uniform(-0.15, 0.25)))
-        return Patch.cut(case, turned_cube(case.grid, centre, PATCH_VOXELS, VOXEL_MM / scale, rng, upright=True), VOXEL_MM, rng)
+        return Patch.cut(
+            case, turned_cube(case.grid, centre, PATCH_VOXELS, VOXEL_MM / scale, rng, upright=True), VOXEL_MM, rng
+        )
 
     def _view(self, case: Case, centre: Position, diameter_mm: float, rng: Generator, scale: float = 0) -> Patch:
         """As if the finder had placed and sized the candidate, which it does only roughly."""

@@ -81,7 +81,9 @@ class Patch:
         return _stretched(resampled(values, self.landmarks.grid, grid), self.grid.shape)
 
 
-def turned_cube(source: Grid, centre_lps_mm: ArrayLike, size: int, voxel_mm: float, rng: Generator, upright: bool) -> Grid:
+def turned_cube(
+    source: Grid, centre_lps_mm: ArrayLike, size: int, voxel_mm: float, rng: Generator, upright: bool
+) -> Grid:
     """Mirrored or not, and turned within the source's slices: a little if it must stay `upright`, or else any way."""
     angle = np.radians(rng.uniform(-1, 1) * (15 if upright else 180))
     flips = 1 if upright else rng.choice([-1, 1]), 1, rng.choice([-1, 1])
@@ -93,7 +95,9 @@ def turned_cube(source: Grid, centre_lps_mm: ArrayLike, size: int, voxel_mm: flo
     return Grid((size, size, size), affine)
 
 
-def resampled(values: NDArray[Any], source: Grid, target: Grid, *, nearest: bool = False, mirror: bool = True) -> Tensor:
+def resampled(
+    values: NDArray[Any], source: Grid, target: Grid, *, nearest: bool = False, mirror: bool = True
+) -> Tensor:
     """Onto a grid whose slices are parallel to the source's. Beyond the source lies its mirror image, or else 0.
 
     PyTorch samples in two dimensions ten times as fast as in three, so the slices are interpolated apart.

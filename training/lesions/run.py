@@ -8,15 +8,17 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from pipeline.detection.weights import FINDER, VERIFIER, Network
+from pipeline.detection.weights import FINDER, VERIFIER, Network, Networks
 from pipeline.errors import UsageError
 from training.learning.display import Display, displaying
+from training.lesions.calibration import fit, sample
 from training.lesions.cases import Case, case_folders, load_case
 from training.lesions.examples import Examples, FalseAlarm
 from training.lesions.learner import Learner, export
 from training.lesions.losses import finder_loss, verifier_loss
 from training.lesions.mining import false_alarms
 from training.lesions.networks import Finder, Verifier
+from training.lesions.packing import pack
 from training.memory import keep_freed_memory
 
 FINDER_BATCH, VERIFIER_BATCH = 4, 32
@@ -33,18 +35,42 @@ class Plan:
     rounds: int
 
 
-def train(folder: Path, out: Path, plan: Plan, workers: int) -> Path:
-    """Resumes what `out` holds, and returns the detector's folder."""
+def train(folder: Path, out: Path, name: str, plan: Plan, workers: int) -> Path:
+    """Resumes what `out` holds, and returns the bundle's folder."""
     keep_freed_memory()
-    (detector := out / "detector").mkdir(exist_ok=True)
+    torch.set_num_threads(max(torch.get_num_threads() - workers, 1))
     with displaying(out / "logs", is_shown=True) as display:
         sources = case_folders(folder)
         cases = [load_case(each, out / "cache") for each in display.track("Reading cases", sources, len(sources))]
-        _learn([case for case in cases if not case.calibrates], out, detector, plan, workers, display)
-    return detector
+        training, calibrating = ([case for case in cases if case.calibrates is role] for role in (False, True))
+        _require_enough(training, "training", folder)
+        _require_enough(calibrating, "calibration", folder)
+        _require_same_run(out, plan, cases)
+        (bundle := out / "bundle").mkdir(exist_ok=True)
+        _learn(training, out, bundle, plan, workers, display)
+        display.say("Calibrating")
+        found = sample(Networks.read(bundle), calibrating, np.random.default_rng([plan.seed, 3]))
+    pack(bundle, name, asdict(plan), cases, fit(found), found)
+    return bundle
 
 
-def _learn(cases: Sequence[Case], out: Path, detector: Path, plan: Plan, workers: int, display: Display) -> None:
+def _require_enough(cases: Sequence[Case], role: str, folder: Path) -> None:
+    if not (any(case.is_chest for case in cases) and any(case.lesions for case in cases)):
+        raise UsageError(
+            f"the {role} cases of {folder} need a whole chest and a lesion between them: add cases, or choose their "
+            "roles with `calibration = true` or `false` in case.toml"
+        )
+
+
+def _require_same_run(out: Path, plan: Plan, cases: Sequence[Case]) -> None:
+    """A checkpoint must not go on with other cases: one that it has learnt might then calibrate it."""
+    run = json.dumps({**asdict(plan), "cases": [case.folder.name for case in cases]})
+    if (file := out / "run.json").exists() and any(out.glob("*.checkpoint")) and file.read_text() != run:
+        raise UsageError(f"{out} holds a run with other cases or options: give those again, or another --out")
+    file.write_text(run)
+
+
+def _learn(cases: Sequence[Case], out: Path, bundle: Path, plan: Plan, workers: int, display: Display) -> None:
     torch.manual_seed(plan.seed)
     verifier_steps = max(round(VERIFIER_STEP_SHARE * plan.steps), 1)
     finder = Learner(Finder(), finder_loss, FINDER_BATCH, plan.steps, out / "finder.checkpoint")
@@ -55,14 +81,14 @@ def _learn(cases: Sequence[Case], out: Path, detector: Path, plan: Plan, workers
             until = plan.steps * number // plan.rounds
             for loss in finder.learn(Examples(cases, alarms).for_finder, (plan.seed, 0), until, workers):
                 display.observe("Finder", finder.step, finder.steps, loss)
-            export(finder.network, Finder(), (2, 3, 4), detector / FINDER)
-            _mine(cases, Network(detector / FINDER), np.random.default_rng([plan.seed, 2, number]), mined, display)
+            export(finder.network, Finder(), (2, 3, 4), bundle / FINDER)
+            _mine(cases, Network(bundle / FINDER), np.random.default_rng([plan.seed, 2, number]), mined, display)
         alarms += [FalseAlarm(**each) for each in json.loads(mined.read_text())]
         until = verifier_steps * number // plan.rounds
         if verifier.step < until or number == plan.rounds:
             for loss in verifier.learn(Examples(cases, alarms).for_verifier, (plan.seed, 1), until, workers):
                 display.observe("Verifier", verifier.step, verifier.steps, loss)
-            export(verifier.network, Verifier(), (0,), detector / VERIFIER)
+            export(verifier.network, Verifier(), (0,), bundle / VERIFIER)
 
 
 def _mine(cases: Sequence[Case], finder: Network, rng: np.random.Generator, file: Path, display: Display) -> None:

@@ -1,0 +1,58 @@
+"""A trained detector as a bundle: `starter`'s manifest with the new networks, and a model card."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import tomli_w
+
+from pipeline.bundles import MANIFEST, shipped
+from pipeline.detection.weights import CALIBRATION, FILES, Calibration
+from pipeline.manifest import read_manifest
+from training.lesions.calibration import Sample
+from training.lesions.cases import Case
+
+_CARD = """# {name}
+
+`starter` with a lesion detector of its own, trained with `monteret train-detector` (seed {seed}, {steps} steps in
+{rounds} rounds). It finds and outlines lung nodules and masses, and marks pleural fluid, for a draft that a radiologist
+must check. It is not a medical device. It has not been tested: measure it on other patients before you use it.
+
+| | Cases | Whole chests | Lesions |
+|---|---|---|---|
+| Training | {training} |
+| Calibration | {calibration} |
+
+The probabilities were fitted on the calibration cases, so this table flatters them. It counts candidates of every size.
+
+| From a probability of | True candidates kept, of {true} | False ones in a chest |
+|---|---|---|
+{points}
+"""
+
+
+def pack(folder: Path, name: str, plan: dict[str, int], cases: Sequence[Case], fit: Calibration, found: Sample) -> None:
+    """The networks are already in the folder. The manifest is written last, since it makes the folder a bundle."""
+    (folder / CALIBRATION).write_text(tomli_w.dumps(fit.model_dump()))
+    true, false = (np.array([fit.probability(each) for each in side]) for side in (found.true, found.false))
+    card = _CARD.format(
+        **plan,
+        name=name,
+        training=_counts([case for case in cases if not case.calibrates]),
+        calibration=_counts([case for case in cases if case.calibrates]),
+        true=len(true),
+        points="\n".join(
+            f"| {p} | {np.sum(true >= p)} | {np.sum(false >= p) / found.chests:.1f} |" for p in (0.25, 0.5)
+        ),
+    )
+    (folder / "README.md").write_text(card)
+    manifest = read_manifest(shipped()["starter"]).model_dump(mode="json", exclude_unset=True)
+    digest = hashlib.sha256(b"".join((folder / file).read_bytes() for file in FILES)).hexdigest()
+    manifest |= {"name": name, "version": digest[:8], "trained_on": f"{len(cases)} cases, for its lesion detector"}
+    manifest["stages"]["detector"] = "own"
+    (folder / MANIFEST).write_text(tomli_w.dumps(manifest))
+
+
+def _counts(cases: Sequence[Case]) -> str:
+    return f"{len(cases)} | {sum(case.is_chest for case in cases)} | {sum(len(case.lesions) for case in cases)}"
