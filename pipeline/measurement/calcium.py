@@ -80,7 +80,11 @@ def aortic_calcium(chest: Chest) -> Outcome:
         return Outcome(State.NOT_ASSESSED, reason=BY_CONTRAST if chest.was_injected else BY_DEVICE)
     if sum(map(middle.volume_mm3, dense)) >= least_mm3:
         return Outcome(State.NOT_ASSESSED, reason=BY_DENSITY)
-    return _unless_blind(Outcome(State.ABSENT, probability, reach=REACH, figures=figures), chest, wall)
+    return _unless_blind(
+        Outcome(State.ABSENT, probability, reach=f"{REACH} in the arch or descending aorta", figures=figures),
+        chest,
+        wall,
+    )
 
 
 def _is_aortic(deposit: Deposit, middle: Mediastinum, wall: Mask) -> bool:

@@ -83,7 +83,7 @@ class Mediastinum:
     @cached_property
     def lines(self) -> tuple[Deposit, ...]:
         """Catheters, which may run on into the neck."""
-        long = (each for each in self._pieces if self.share(each, self._within) >= 0.4 and self._is_line(each))
+        long = (each for each in self._pieces if self._is_line(each) and self.share(each, self._within) >= 0.4)
         return tuple(filter(self._is_thin, long))
 
     def unread_mm3(self, zone: Mask) -> float:
@@ -95,9 +95,9 @@ class Mediastinum:
 
     def share(self, deposit: Deposit, mask: Mask) -> float:
         """Of its voxels that lie in a mask on the anatomy's grid."""
-        to_anatomy = np.linalg.solve(self.anatomy.grid.affine_lps, self.grid.affine_lps)
-        indices = np.rint(deposit.voxels @ to_anatomy[:3, :3].T + to_anatomy[:3, 3]).astype(int)
-        return float(mask[tuple(np.clip(indices, 0, np.array(mask.shape) - 1).T)].mean())
+        indices = np.rint(deposit.voxels @ self._to_anatomy[:3, :3].T + self._to_anatomy[:3, 3]).astype(int)
+        inside = mask[tuple(np.minimum(np.maximum(indices, 0), np.subtract(mask.shape, 1)).T)]
+        return int(np.count_nonzero(inside)) / len(inside)
 
     def near(self, mask: Mask, reach_mm: float) -> Mask:
         steps, result = _steps(self.anatomy, reach_mm), np.zeros_like(mask)
@@ -135,6 +135,10 @@ class Mediastinum:
         smooth = ndimage.gaussian_filter(self.hu, (0, 1, 1)) if self.is_blurred else self.hu
         hu = volume_on(Volume(smooth.astype(np.int16), self.grid), self.anatomy.grid).hu
         return Aorta(self.anatomy, hu, self.blood_hu)
+
+    @cached_property
+    def _to_anatomy(self) -> NDArray[np.float64]:
+        return np.asarray(np.linalg.solve(self.anatomy.grid.affine_lps, self.grid.affine_lps), np.float64)
 
     @cached_property
     def _within(self) -> Mask:

@@ -45,13 +45,18 @@ class _Holes:
 def emphysema(chest: Chest) -> Outcome:
     """The share of low attenuation, and any large air space at the chest wall that raised no alert."""
     outcome = _by_share(chest)
-    spaces = [(lung, chest.air_spaces[lung.side].doubtful) for lung in chest.lungs]
-    bullae = tuple(
-        _bulla(lung, mask) for lung, mask in spaces if mask.any() and lung.side not in chest.pleural_air_sides
+    spaces = {lung: chest.air_spaces[lung.side].doubtful for lung in chest.lungs}
+    spaces = {lung: mask for lung, mask in spaces.items() if mask.any() and lung.side not in chest.pleural_air_sides}
+    if not spaces:
+        return outcome
+    with_space, with_holes = {lung.side for lung in spaces}, {each.side for each in outcome.findings}
+    findings = (
+        *(each.model_copy(update={"remark": BULLA}) if each.side in with_space else each for each in outcome.findings),
+        *(_bulla(lung, mask) for lung, mask in spaces.items() if lung.side not in with_holes),
     )
-    if not bullae or outcome.findings:
-        return replace(outcome, findings=outcome.findings + bullae)
-    return Outcome(State.UNCERTAIN, 0.5, reason=BULLA, findings=bullae, figures=outcome.figures)
+    if outcome.findings:
+        return replace(outcome, findings=findings)
+    return Outcome(State.UNCERTAIN, 0.5, reason=BULLA, findings=findings, figures=outcome.figures)
 
 
 def _by_share(chest: Chest) -> Outcome:

@@ -45,7 +45,7 @@ class PleuralAir:
 def pleural_air_in(lung: Lung) -> PleuralAir:
     air = grown(lung.mask, 2) & ~grown(lung.airways, 2) & (lung.smooth_hu < _air_hu(lung))
     free, doubtful = np.zeros_like(air), np.zeros_like(air)
-    if lung.volume_ml(air & ~lung.core) >= LEAST_VOLUME_ML / 5:
+    if lung.volume_ml(air) >= LEAST_VOLUME_ML / 3:
         for piece in pieces(_against_bare_wall(air, lung), LEAST_VOLUME_ML / 3 / lung.grid.voxel_ml):
             # The rim that the wall and the lung blur into is air too.
             space = grown(piece, 1) & lung.mask
