@@ -1,7 +1,8 @@
 """A nodule or mass, as the detector outlined it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -55,6 +56,10 @@ class Lesion:
         points = np.argwhere(self.mask[self.mask.sum(axis=(1, 2)).argmax()]) * pixel_mm
         short, long = 4 * np.sqrt(np.linalg.eigvalsh(np.cov(points.T, bias=True) + np.diag(pixel_mm**2) / 12))
         return Axes(float(long), float(short))
+
+    def at_odds(self, factor: float) -> Self:
+        """With the odds that it is real multiplied."""
+        return replace(self, probability=factor * self.probability / (1 + (factor - 1) * self.probability))
 
     @property
     def is_solid(self) -> bool:

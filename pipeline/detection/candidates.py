@@ -28,9 +28,10 @@ VIEWS_AT_ONCE = 32
 
 @dataclass(frozen=True, eq=False)
 class Marks:
-    """The finder's logits."""
+    """The finder's logits, and the voxels that it read."""
 
     grid: Grid
+    hu: NDArray[np.int16]
     lesion: Field
     fluid: Field
 
@@ -43,7 +44,7 @@ class Marks:
         padded = np.pad(hu, [(each // 2, each - each // 2) for each in missing], mode="reflect")
         inside = [slice(each // 2, each // 2 + size) for each, size in zip(missing, hu.shape, strict=True)]
         lesion, fluid = finder(padded.astype(np.float32)[None, None])[0][0, :, *inside]
-        return cls(grid, lesion, fluid)
+        return cls(grid, hu, lesion, fluid)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,12 +12,14 @@ from pipeline.lesion import Lesion
 from pipeline.segmentation import morphology as shape
 from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS, Anatomy, Part
 from pipeline.segmentation.resampling import mask_on
+from pipeline.segmentation.tissue import AERATED_HU
 from pipeline.terms import Region, Side
 from pipeline.volume import Mask
 
 LEAST_POOL_ML = 2
 FAINTEST_FLUID = 0.1
 """A sure pool is followed out to this probability, since its thin edges are marked faintly."""
+MOST_BEFORE_LUNG = 0.25
 BESIDE_LUNG_MM = 4
 BESIDE_LESION_MM = 8
 
@@ -48,14 +50,17 @@ def joined(anatomy: Anatomy, lesions: Sequence[Lesion], marks: Marks) -> Anatomy
 
 
 def _pools(anatomy: Anatomy, marks: Marks) -> list[Mask]:
-    """Those that touch a lung, as ascites and a cyst do not."""
+    """Those that touch a lung, as ascites does not, and have little lung behind them, as the liver's dome has."""
     sure = shape.without_specks(mask_on(marks.fluid > 0, marks.grid, anatomy.grid), LEAST_POOL_ML)
     if not sure.any():
         return []
     faint = mask_on(marks.fluid > logit(FAINTEST_FLUID), marks.grid, anatomy.grid)
     beside_lung = shape.dilated(anatomy.regions[Region.LUNG], BESIDE_LUNG_MM)
     labels, count = ndimage.label(shape.touching(shape.touching(faint, sure), beside_lung))
-    return [labels == label for label in range(1, count + 1)]
+    aerated = anatomy.regions[Region.LUNG] & mask_on(marks.hu < AERATED_HU, marks.grid, anatomy.grid)
+    before_lung = shape.beyond(aerated, 1, -1)
+    pools = (labels == label for label in range(1, count + 1))
+    return [pool for pool in pools if before_lung[pool].mean() <= MOST_BEFORE_LUNG]
 
 
 def _side_of(mask: Mask, anatomy: Anatomy) -> Side:

@@ -1,6 +1,6 @@
 """What the measurements of one scan share, each part worked out once and only when it is needed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,7 +10,7 @@ from pipeline.lesion import Lesion
 from pipeline.measurement.deposits import Deposit, Mediastinum
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.metal import Metal, metal_in
-from pipeline.measurement.patches import Patches, clear_by_level, patches_in
+from pipeline.measurement.patches import ClearLung, Patches, patches_in
 from pipeline.measurement.pleural_air import PleuralAir, pleural_air_in
 from pipeline.measurement.shapes import grown, shrunk
 from pipeline.measurement.thresholds import Thresholds
@@ -25,7 +25,9 @@ ENHANCED_BLOOD_HU = 80
 """Ours. Blood without contrast measures up to about 55 HU."""
 THIN_SLICE_MM = 3
 """Ours. Thicker slices average small holes away, and blur vessels into haze."""
-WIDESPREAD_ML = 8
+WIDESPREAD_ODDS = 0.1
+"""Ours. The detector is calibrated on clear lungs, and a pneumonia holds many things that look like lesions."""
+WIDESPREAD_ML = 10
 """Ours. Of opacity in each lung."""
 SLIVER_SHARE = 0.15
 """Ours. The area of a cut, as a share of the lungs' largest section."""
@@ -43,39 +45,50 @@ class Chest:
         sides = [side for side, part in LUNG_PARTS.items() if self.anatomy.parts[part].any()]
         return tuple(Lung.cut_out(self.scan.volume, self.anatomy, side) for side in sides)
 
-    @property
+    @cached_property
     def lesions(self) -> Mapping[Side, tuple[Lesion, ...]]:
-        return self.anatomy.lesions or dict.fromkeys(LUNG_PARTS, ())
+        """Those that are probable enough to report. Amid widespread opacity each is less probable."""
+        if not self.has_widespread_opacity:
+            return self._detected
+        doubted = {side: (each.at_odds(WIDESPREAD_ODDS) for each in found) for side, found in self._detected.items()}
+        return {side: tuple(filter(self.thresholds.reports, found)) for side, found in doubted.items()}
 
     @cached_property
     def patches(self) -> tuple[Patches, ...]:
-        """Where opacity is widespread, a lesion that is not solid counts as one more patch of it."""
-        if not self.has_widespread_opacity or all(each.is_solid for found in self.lesions.values() for each in found):
-            return self._patches_beside_lesions
-        return self._patches_beside(lambda lesion: lesion.is_solid)
+        """Amid widespread opacity, a doubtful lesion counts as one more patch of it."""
+        if not self.has_widespread_opacity:
+            return self._patches_beside_detected
+        return self._patches_beside({side: tuple(filter(self.is_sure, found)) for side, found in self.lesions.items()})
 
     @cached_property
     def has_widespread_opacity(self) -> bool:
-        """In both lungs, apart from their lesions, as in a pneumonia. The haze round a tumour is on one side."""
-        found = self._patches_beside_lesions
-        volumes_ml = [each.lung.volume_ml(each.ground_glass | each.consolidation | each.patchy) for each in found]
-        return bool(min(volumes_ml) >= WIDESPREAD_ML)
+        """In both lungs, as in a pneumonia. The haze round a tumour is on one side."""
+        return all(
+            each.lung.volume_ml(each.beyond_gravity | each.consolidation | each.patchy)
+            + sum(lesion.volume_ml for lesion in self._detected[each.lung.side] if not lesion.is_solid)
+            >= WIDESPREAD_ML
+            for each in self._patches_beside_detected
+        )
+
+    def is_sure(self, lesion: Lesion) -> bool:
+        is_patch = self.has_widespread_opacity and not lesion.is_solid
+        return lesion.probability >= self.thresholds.lesion_probability and not is_patch
 
     def may_be_airless_lung(self, lesion: Lesion) -> bool:
         """Wholly, if it is in doubt, or in part, if little of it faces aerated lung."""
-        is_sure = lesion.probability >= self.thresholds.lesion_probability
-        return lesion.is_bulky and lesion.is_solid and (lesion.is_buried or not is_sure)
+        return lesion.is_bulky and lesion.is_solid and (lesion.is_buried or not self.is_sure(lesion))
+
+    @property
+    def _detected(self) -> Mapping[Side, tuple[Lesion, ...]]:
+        return self.anatomy.lesions or dict.fromkeys(LUNG_PARTS, ())
 
     @cached_property
-    def _patches_beside_lesions(self) -> tuple[Patches, ...]:
-        return self._patches_beside(lambda _: True)
+    def _patches_beside_detected(self) -> tuple[Patches, ...]:
+        return self._patches_beside(self._detected)
 
-    def _patches_beside(self, is_apart: Callable[[Lesion], bool]) -> tuple[Patches, ...]:
-        clear_hu = clear_by_level(self.lungs)
-        return tuple(
-            patches_in(lung, filter(is_apart, self.lesions[lung.side]), clear_hu, self.thresholds)
-            for lung in self.lungs
-        )
+    def _patches_beside(self, lesions: Mapping[Side, tuple[Lesion, ...]]) -> tuple[Patches, ...]:
+        clear = ClearLung.of(self.lungs)
+        return tuple(patches_in(lung, lesions[lung.side], clear, self.thresholds) for lung in self.lungs)
 
     @cached_property
     def air_spaces(self) -> dict[Side, PleuralAir]:

@@ -12,10 +12,11 @@ from pipeline.measurement.chest import Chest
 from pipeline.measurement.lung import SOLID_HU
 from pipeline.measurement.outcome import Outcome, score
 from pipeline.measurement.patches import Patches
-from pipeline.measurement.shapes import Field, depth_mm, flooded, grown, peak
+from pipeline.measurement.shapes import depth_mm, peak
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.outline import Outline, OutlinedFinding
 from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS
+from pipeline.segmentation.morphology import beyond
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, volume_on
 from pipeline.terms import Condition, Extent, Region, Side, State
 from pipeline.volume import Mask
@@ -30,9 +31,6 @@ REACH_MM = 10
 """Ours. Thinner layers are reported when found."""
 DENSE_BACK_ML = 8
 DENSE_BACK = "dense tissue lies at the back of the chest"
-RECESS_MM = 24
-LIKE_POOL_HU = 15
-"""Ours. Half the way from fluid to muscle."""
 
 
 @dataclass(frozen=True)
@@ -74,8 +72,7 @@ def _has_dense_back(patches: Patches, lesions: Iterable[Lesion]) -> bool:
             dense = dense | mask_on(lesion.mask, lesion.grid, lung.grid)
     if lung.volume_ml(dense) < DENSE_BACK_ML:
         return False
-    aerated = lung.interior & (lung.smooth_hu < SOLID_HU) & ~dense
-    lung_behind = np.logical_or.accumulate(aerated[:, ::-1], axis=1)[:, ::-1]
+    lung_behind = beyond(lung.interior & (lung.smooth_hu < SOLID_HU) & ~dense, 1, -1)
     back_half = np.arange(dense.shape[1])[:, None] > np.nonzero(lung.mask.any(axis=0))[0].mean()
     return lung.volume_ml(dense & back_half & ~lung_behind & (lung.smooth_hu > FLUID_HU[0])) >= DENSE_BACK_ML
 
@@ -90,25 +87,14 @@ def _collection(chest: Chest, side: Side) -> _Collection:
     # Fluid that is trapped away from the midclavicular line still has a thickness.
     thickness_mm = 2 * float(inside_mm.max()) - min(grid.spacing_mm)
     median_hu = float(np.median(hu[inside_mm >= inside_mm.max() / 2]))
-    fluid = _with_recesses(pool, hu, median_hu, round(RECESS_MM / min(grid.spacing_mm)))
     return _Collection(
         side,
         grid.position_lps_mm(peak(inside_mm)),
-        volume_ml=np.count_nonzero(fluid) * grid.voxel_ml,
+        volume_ml=np.count_nonzero(pool) * grid.voxel_ml,
         depth_mm=max(_midclavicular_voxels(pool) * grid.spacing_mm[1], thickness_mm),
         median_hu=median_hu,
-        outline=Outline.of(fluid, grid),
+        outline=Outline.of(pool, grid),
     )
-
-
-def _with_recesses(pool: Mask, hu: Field, median_hu: float, steps: int) -> Mask:
-    """The segmenter's rounded outline leaves out the gutter beside the spine and the thin end of the meniscus."""
-    if not FLUID_HU[0] <= median_hu <= FLUID_HU[1]:
-        return pool
-    alike = np.abs(ndimage.gaussian_filter(hu, 0.7) - median_hu) < LIKE_POOL_HU
-    recesses = flooded(pool, alike, steps) & ~pool
-    # An edge is mixed with the lung or the wall, and so is not alike.
-    return pool | (grown(recesses, 1) & (hu > SOLID_HU) & (hu < median_hu + 2 * LIKE_POOL_HU))
 
 
 def _midclavicular_voxels(fluid: Mask) -> int:

@@ -27,30 +27,27 @@ def nodules(chest: Chest) -> Outcome:
     least_mm = chest.thresholds.nodule_diameter_mm
     lesions = [(lesion, lung) for lung in chest.lungs for lesion in chest.lesions[lung.side]]
     sizeable = [(lesion, lung) for lesion, lung in lesions if lesion.axes.diameter_mm >= least_mm - 0.5]
-    findings = tuple(filter(None, (_finding(lesion, lung, chest) for lesion, lung in sizeable)))
+    findings = tuple(_finding(lesion, lung, chest) for lesion, lung in sizeable)
     probability = round(max((lesion.probability for lesion, _ in sizeable), default=0), 3)
     if findings:
         is_sure = any(each.state is State.PRESENT for each in findings)
         limitations = (TOO_MANY,) if len(lesions) >= 0.8 * MOST_CANDIDATES else ()
         state = State.PRESENT if is_sure else State.UNCERTAIN
         return Outcome(state, probability, findings=findings, limitations=limitations)
-    if sizeable or any(each.has_dense_patch for each in chest.patches):
-        return Outcome(State.NOT_ASSESSED, reason="dense lung could hide a tumour")
+    if chest.has_widespread_opacity or any(each.has_dense_patch for each in chest.patches):
+        return Outcome(State.NOT_ASSESSED, reason="part of the lungs is dense")
     reach_mm = max(least_mm, REACH_MM, REACH_SLICES * chest.slice_mm)
     has_fluid = any(chest.anatomy.parts[part].any() for part in FLUID_PARTS.values())
     where = "in aerated lung outside the hila" if has_fluid else "outside the hila"
     return Outcome(State.ABSENT, probability, reach=f"of solid type and {reach_mm:.0f} mm or more {where}")
 
 
-def _finding(lesion: Lesion, lung: Lung, chest: Chest) -> Finding | None:
-    """None for a doubtful patch among many, which the ground glass or consolidation already tells."""
-    is_sure, remark = lesion.probability >= chest.thresholds.lesion_probability, None
-    if chest.has_widespread_opacity and not lesion.is_solid:
-        if not is_sure:
-            return None
-        is_sure, remark = False, IN_A_WIDER_PROCESS
-    elif chest.may_be_airless_lung(lesion):
+def _finding(lesion: Lesion, lung: Lung, chest: Chest) -> Finding:
+    is_sure, remark = chest.is_sure(lesion), None
+    if chest.may_be_airless_lung(lesion):
         remark = PARTLY_AIRLESS if is_sure else MAY_BE_AIRLESS
+    elif chest.has_widespread_opacity and not is_sure:
+        remark = IN_A_WIDER_PROCESS
     return OutlinedFinding(
         condition=Condition.LUNG_NODULE,
         region=Region.LUNG,

@@ -15,20 +15,26 @@ from pipeline.volume import Mask
 GROUND_GLASS_ML = (8, 30)
 """In one lung: from the first it is uncertain, and from the second present."""
 CONSOLIDATION_ML = (4, 10)
-PATCHY_ML = 3
+PATCHY_ML = 4
 REACH = "larger than 3 cm"
 
 
 def ground_glass(chest: Chest) -> Outcome:
-    masks = {each.lung: (each.ground_glass, each.whole_ground_glass) for each in chest.patches}
+    # Haze that gravity explains counts only as part of a wider process.
+    is_wide = chest.has_widespread_opacity
+    sure = {each: each.ground_glass if is_wide else each.beyond_gravity for each in chest.patches}
+    masks = {each.lung: (mask, each.whole_ground_glass) for each, mask in sure.items()}
     doubt = "a small patch may come from gravity or motion"
     outcome = _judge(Condition.LUNG_OPACITY, "ground_glass", masks, GROUND_GLASS_ML, doubt)
-    if not chest.shallow_breath or any(each.extent in (Extent.MODERATE, Extent.SEVERE) for each in outcome.findings):
-        return outcome
-    if outcome.state is State.PRESENT:
-        return replace(outcome, state=State.UNCERTAIN, probability=0.5, reason="the breath is shallow")
-    # The threshold rises with the lungs' own density, so a haze over all of both would pass unseen.
-    return Outcome(State.NOT_ASSESSED, reason="a shallow breath or diffuse disease makes the lungs dense")
+    if chest.shallow_breath and not any(each.extent in (Extent.MODERATE, Extent.SEVERE) for each in outcome.findings):
+        if outcome.state is State.PRESENT:
+            return replace(outcome, state=State.UNCERTAIN, probability=0.5, reason="the breath is shallow")
+        # The threshold rises with the lungs' own density, so a haze over all of both would pass unseen.
+        return Outcome(State.NOT_ASSESSED, reason="a shallow breath or diffuse disease makes the lungs dense")
+    haze_ml = max(each.lung.volume_ml(each.ground_glass) for each in chest.patches)
+    if outcome.state is State.ABSENT and haze_ml >= GROUND_GLASS_ML[0]:
+        return Outcome(State.NOT_ASSESSED, reason="the back of the lungs is hazy, as after a shallow breath")
+    return outcome
 
 
 def consolidation(chest: Chest) -> Outcome:
@@ -36,7 +42,11 @@ def consolidation(chest: Chest) -> Outcome:
     doubt = "a small patch may be a scar, collapse or a tumour"
     outcome = _judge(Condition.CONSOLIDATION, "consolidated", masks, CONSOLIDATION_ML, doubt)
     if outcome.state is not State.ABSENT:
-        return outcome
+        domes = {each.lung.side for each in chest.patches if each.may_be_diaphragm}
+        findings = tuple(_in_doubt(f, "it may be the diaphragm") if f.side in domes else f for f in outcome.findings)
+        if outcome.state is State.PRESENT and all(each.state is State.UNCERTAIN for each in findings):
+            outcome = replace(outcome, state=State.UNCERTAIN, probability=0.5)
+        return replace(outcome, findings=findings)
     if patchy := [lung for lung, (_, whole) in masks.items() if lung.volume_ml(whole) >= PATCHY_ML]:
         findings = tuple(_patch(Condition.CONSOLIDATION, lung, masks[lung][1]) for lung in patchy)
         reason = "it is thin or patchy, and may be a scar or collapse"

@@ -13,19 +13,21 @@ from pipeline.lesion import Lesion
 from pipeline.measurement.lung import SOLID_HU, Lung
 from pipeline.measurement.shapes import Field, flooded, grown, opened, shrunk
 from pipeline.measurement.thresholds import Thresholds
+from pipeline.segmentation.morphology import beyond
 from pipeline.segmentation.resampling import mask_on
 from pipeline.volume import Mask
 
 LEAST_PATCH_ML = 0.5
 DENSER_THAN_CLEAR = 1.9
-"""Ground glass holds this many times the tissue of the clear lung at its level."""
-STEEPEST_GRAVITY = 2.2
+"""Ground glass holds this many times the tissue of the patient's clear lung."""
+STEEPEST_GRAVITY = 1.6
 """After a breath out, the back of a lung holds up to this many times the tissue of its clearest part."""
 LEVELS = 8
 """From the front of the lungs to the back."""
 VESSEL_HU = -250
 PATCHY_HU = -300
 """Consolidation that is too thin or ragged to fill whole voxels reaches this."""
+ENHANCED_HU = 110
 DENSE_PATCH_ML = 4
 FADE_STEPS = 4
 
@@ -34,6 +36,8 @@ FADE_STEPS = 4
 class Patches:
     lung: Lung
     ground_glass: Mask
+    beyond_gravity: Mask
+    """The part of it that is too dense to be the haze at the back of a lung after a shallow breath."""
     consolidation: Mask
     patchy: Mask
     """Thin or ragged dense lung that is neither consolidation nor a vessel."""
@@ -51,19 +55,37 @@ class Patches:
         return flooded(self.ground_glass, hazy, FADE_STEPS)
 
     @property
+    def may_be_diaphragm(self) -> bool:
+        """Whether most of its consolidation has lung behind it and none beneath, as a dome that the mask took in has."""
+        lung = self.lung
+        aerated = lung.mask & (lung.smooth_hu < SOLID_HU)
+        beneath, behind = beyond(aerated, 0), beyond(aerated, 1, -1)
+        return bool(np.count_nonzero(self.consolidation & behind & ~beneath) > np.count_nonzero(self.consolidation) / 2)
+
+    @property
     def has_dense_patch(self) -> bool:
         """Whether its consolidation is large enough to hide a tumour, or to be one."""
         return self.lung.volume_ml(self.consolidation) >= DENSE_PATCH_ML
 
 
-def clear_by_level(lungs: Sequence[Lung]) -> Field:
-    """The attenuation of clear lung from front to back, in whichever lung is clearer there, as far as gravity explains."""
-    clearest_hu = min(lung.clear_hu for lung in lungs)
-    levels_hu = np.min([_lower_quartiles(lung) for lung in lungs], axis=0)
-    return np.asarray(np.clip(levels_hu, clearest_hu, _times(clearest_hu, STEEPEST_GRAVITY)), np.float32)
+@dataclass(frozen=True, eq=False)
+class ClearLung:
+    """Its attenuation in whichever lung is clearer, since disease may have made the other dense."""
+
+    hu: float
+    by_level_hu: Field
+    """From front to back, as far as gravity explains the rise."""
+
+    @classmethod
+    def of(cls, lungs: Sequence[Lung]) -> "ClearLung":
+        hu, levels_hu = min(lung.clear_hu for lung in lungs), np.min([_lower_quartiles(lung) for lung in lungs], axis=0)
+        return cls(hu, np.asarray(np.clip(levels_hu, hu, _times(hu, STEEPEST_GRAVITY)), np.float32))
+
+    def by_row_hu(self, lung: Lung) -> Field:
+        return np.asarray(np.interp(_levels(lung), np.arange(LEVELS) + 0.5, self.by_level_hu), np.float32)[:, None]
 
 
-def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: Field, thresholds: Thresholds) -> Patches:
+def patches_in(lung: Lung, lesions: Iterable[Lesion], clear: ClearLung, thresholds: Thresholds) -> Patches:
     """What belongs to a lesion, its blurred edge included, is left out."""
     taken = np.zeros_like(lung.mask)
     for lesion in lesions:
@@ -71,11 +93,13 @@ def patches_in(lung: Lung, lesions: Iterable[Lesion], clear_hu: Field, threshold
     free = lung.mask & ~grown(taken, 3)
     consolidation = _consolidation(lung, free, thresholds.consolidation_hu)
     free &= ~grown(consolidation, 2)
-    level_hu = np.interp(_levels(lung), np.arange(LEVELS) + 0.5, clear_hu).astype(np.float32)[:, None]
-    ground_glass = _ground_glass(
-        lung, free, np.maximum(thresholds.ground_glass_hu, _times(level_hu, DENSER_THAN_CLEAR))
+    hazy_hu, beyond_gravity_hu = (
+        np.maximum(thresholds.ground_glass_hu, _times(each, DENSER_THAN_CLEAR))
+        for each in (clear.hu, clear.by_row_hu(lung))
     )
-    return Patches(lung, ground_glass, consolidation, _patchy(lung, free), lung.mask & ~free)
+    ground_glass = _ground_glass(lung, free, hazy_hu)
+    beyond_gravity = _ground_glass(lung, free, beyond_gravity_hu) if ground_glass.any() else ground_glass
+    return Patches(lung, ground_glass, beyond_gravity, consolidation, _patchy(lung, free), lung.mask & ~free)
 
 
 def _levels(lung: Lung) -> Field:
@@ -103,7 +127,10 @@ def _consolidation(lung: Lung, free: Mask, airless_hu: float) -> Mask:
 
 def _patchy(lung: Lung, free: Mask) -> Mask:
     """In the outer lung, whose vessels are too thin to be so dense, and clear of the blur of the diaphragm."""
-    dense = opened(free & lung.interior & (lung.smooth_hu > PATCHY_HU), 1) & ~grown(lung.hilum, 6)
+    dense = opened(free & lung.interior & (lung.smooth_hu > PATCHY_HU), 1)
+    if not dense.any():
+        return dense
+    dense &= ~grown(lung.hilum, 12) & ~grown(lung.smooth_hu > ENHANCED_HU, 2)
     above_floor = np.roll(lung.mask, 5, axis=0) & np.roll(lung.mask, -3, axis=0)
     cores = _sizeable(dense & above_floor & ~shrunk(lung.core, 5), lung)
     return grown(cores, 1) & free & (lung.smooth_hu > SOLID_HU)

@@ -36,7 +36,7 @@ class Sample:
 
 
 def sample(networks: Networks, cases: Sequence[Case], rng: Generator) -> Sample:
-    """True candidates are lesions where they grew and nodules pasted into other cases. False ones are in whole chests."""
+    """True candidates are lesions where they grew, and ones drawn into other cases. False ones are in whole chests."""
     true, false, chests = list(_pasted(networks, cases, rng)), [], 0
     for case in (case for case in cases for _ in range(PROTOCOLS)):
         if not case.landmarks:

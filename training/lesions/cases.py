@@ -2,6 +2,7 @@
 
 import pickle
 import zlib
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntFlag
@@ -59,7 +60,7 @@ class Notes(Table):
     """Whether it is kept from the networks, to calibrate them. By default one patient in eight is."""
     weight: PositiveFloat = 1
     """How often it is the background of an example, beside other cases."""
-    kinds: dict[PositiveInt, Kind] = {}
+    kinds: Mapping[PositiveInt, Kind] = {}
     """Of the lesions, by their number in the mask."""
 
 
@@ -89,7 +90,7 @@ class Landmarks:
     invadable: Mask
     """Outside the lungs: the hila and the mediastinum, without the heart."""
     sites: dict[str, NDArray[np.int16]]
-    """Voxel indices: of the `lung`, its `dense` places, the `pleura`, its `central` part, the `hilum` and the `body`."""
+    """Voxel indices in the `lung`, its `dense` places, the `pleura`, its `central` part, the `hilum` and `body`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +206,7 @@ def _mask(file: Path, scan: Volume) -> NDArray[np.uint16]:
     return numbers
 
 
-def _placed(file: Path, convert: Any) -> tuple[NDArray[Any], Grid]:
+def _placed(file: Path, convert: Callable[[NDArray[Any]], NDArray[Any]]) -> tuple[NDArray[Any], Grid]:
     array = read_array(file, convert, least_slices=1)
     if array.affine_ras is None:
         raise UsageError(f"{file.name} states no orientation or voxel size")
