@@ -8,7 +8,8 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from time import process_time
 
@@ -18,9 +19,9 @@ from skimage.measure import regionprops
 
 from benchmarks import drawing
 from benchmarks.drawing import Ball, Site
+from pipeline.bundle import Bundle, load_bundle
 from pipeline.evidence import Evidence, Finding
-from pipeline.measurement.measure import MEASURABLE, measure
-from pipeline.measurement.thresholds import Thresholds
+from pipeline.measurement.measure import MEASURABLE
 from pipeline.scan.choice import rank_series
 from pipeline.scan.loading import load_series
 from pipeline.scan.sources import open_source
@@ -42,6 +43,11 @@ OTHER_SIDE = {Side.LEFT: Side.RIGHT, Side.RIGHT: Side.LEFT}
 Row = Sequence[object]
 
 
+@cache
+def _starter() -> Bundle:
+    return load_bundle("starter")
+
+
 @dataclass(frozen=True, eq=False)
 class Reading:
     scan: Scan
@@ -53,8 +59,12 @@ class Reading:
     def of(cls, scan: Scan) -> "Reading":
         anatomy = ClassicalSegmenter().segment(scan.volume)
         start = process_time()
-        evidence = measure(scan, anatomy, Thresholds(), MEASURABLE)
-        return cls(scan, anatomy, evidence, process_time() - start)
+        return replace(cls.on(scan, anatomy), cpu_s=process_time() - start)
+
+    @classmethod
+    def on(cls, scan: Scan, segmented: Anatomy) -> "Reading":
+        anatomy = _starter().detect(scan, segmented)
+        return cls(scan, anatomy, _starter().measure(scan, anatomy), cpu_s=0)
 
     @property
     def states(self) -> dict[Condition, State]:
@@ -135,7 +145,7 @@ def stability(patients: Sequence[Patient]) -> Iterator[Row]:
 
 
 def nodules(patients: Sequence[Patient]) -> Iterator[Row]:
-    """A nodule counts as reported if it has a finding. Those that only a limitation names count as missed."""
+    """A nodule counts as reported if it has a finding."""
     tally: dict[tuple[bool, float, Site], list[tuple[bool, bool]]] = defaultdict(list)
     errors: dict[tuple[bool, float], list[float]] = defaultdict(list)
     for patient in (each for each in patients if each.name in MOSTLY_CLEAR):

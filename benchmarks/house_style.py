@@ -76,7 +76,7 @@ def measure_patients(folder: Path, bundle: Bundle) -> Iterator[tuple[str, Eviden
         for series in rank_series([path for path in sorted(study.rglob("*")) if path.is_file()]).candidates:
             try:
                 scan = load_series(series)
-                evidence = bundle.measure(scan, bundle.segmenter.segment(scan.volume))
+                evidence = bundle.measure(scan, bundle.detect(scan, bundle.segmenter.segment(scan.volume)))
             except IneligibleError:
                 continue
             yield study.parent.name, evidence

@@ -18,6 +18,8 @@ LARGEST_NAMED_MM = 30
 """The verifier learns kinds from nodules alone."""
 CALCIFIED_HU = 200
 """The usual mark of calcium in a nodule. Half of its core must reach it, since a cancer can hold a fleck."""
+UNMIXED_SLICES = 4
+"""A lesion that spans fewer shares even its core with the lung."""
 BLURRED_EDGE_MM = 4
 OUTSIDE_LOGIT = -10.0
 
@@ -45,19 +47,24 @@ def _measured(mask: Mask, hu: Field, grid: Grid, verdict: Verdict, probability: 
     attenuation_hu = float(np.median(hu[depth_mm >= depth_mm.max() / 2]))
     edge = ndimage.binary_dilation(mask, in_slice, iterations=2)
     shell = hu[ndimage.binary_dilation(edge, in_slice, iterations=2) & ~edge]
-    kind = _kind(verdict.kinds, attenuation_hu) if verdict.candidate.diameter_mm <= LARGEST_NAMED_MM else None
+    slices = int(np.count_nonzero(mask.any(axis=(1, 2))))
+    kind = _kind(verdict.kinds, attenuation_hu, slices) if verdict.candidate.diameter_mm <= LARGEST_NAMED_MM else None
     solid_share = float(np.mean(hu[depth_mm >= min(BLURRED_EDGE_MM, depth_mm.max() / 2)] > HAZY_HU))
     exposure = float(np.mean(shell < AERATED_HU)) if shell.size else 0
     return Lesion(mask, grid, probability, kind, attenuation_hu, solid_share, exposure)
 
 
-def _kind(probabilities: Field, attenuation_hu: float) -> Kind | None:
-    """Calcified, which reads as benign, only where the network and the attenuation agree."""
+def _kind(probabilities: Field, attenuation_hu: float, slices: int) -> Kind | None:
+    """The verifier's choice among the kinds that the attenuation of the lesion's core allows."""
     odds = dict(zip(NODULE_KINDS, probabilities, strict=True))
     if odds[Kind.CALCIFIED] < SURE_KIND or attenuation_hu < CALCIFIED_HU:
         odds[Kind.SOLID] += odds.pop(Kind.CALCIFIED)
+    if attenuation_hu > HAZY_HU:
+        del odds[Kind.GROUND_GLASS]
+    elif attenuation_hu < AERATED_HU and slices >= UNMIXED_SLICES:
+        del odds[Kind.SOLID]
     best = max(odds, key=odds.__getitem__)
-    return best if odds[best] >= SURE_KIND else None
+    return best if odds[best] >= SURE_KIND * sum(odds.values()) else None
 
 
 def _box_of(part: Grid, whole: Grid) -> tuple[slice, ...]:

@@ -56,7 +56,7 @@ class Patches:
 
     @property
     def may_be_diaphragm(self) -> bool:
-        """Whether most of its consolidation has lung behind it and none beneath, as a dome that the mask took in has."""
+        """Whether most of its consolidation has lung behind it and none beneath, as the diaphragm's dome has."""
         lung = self.lung
         aerated = lung.mask & (lung.smooth_hu < SOLID_HU)
         beneath, behind = beyond(aerated, 0), beyond(aerated, 1, -1)

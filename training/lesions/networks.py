@@ -37,7 +37,7 @@ class UNet(nn.Module):
             levels.append(down(levels[-1]))
         features = coarsest = levels.pop()
         for up, merge in zip(reversed(self.up), reversed(self.merge), strict=True):
-            features = merge(levels.pop() + nn.functional.interpolate(up(features), scale_factor=2.0))
+            features = merge(levels.pop() + _doubled(up(features)))
         return _subvoxels(self.head(features)), coarsest
 
 
@@ -81,6 +81,14 @@ class _Residual(nn.Module):
 def _layer(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Sequential:
     convolution = nn.Conv3d(inputs, outputs, size, stride, padding=(size - 1) // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm3d(outputs, momentum=0.02), nn.ReLU(inplace=True))
+
+
+def _doubled(features: Tensor) -> Tensor:
+    """Each voxel becomes 2 x 2 x 2. ONNX Runtime is quick at that only in two dimensions."""
+    if not torch.compiler.is_exporting():
+        return nn.functional.interpolate(features, scale_factor=2.0)
+    slices = nn.functional.interpolate(features.flatten(1, 2), scale_factor=2.0).unflatten(1, features.shape[1:3])
+    return torch.stack([slices, slices], dim=3).flatten(2, 3)
 
 
 def _subvoxels(features: Tensor) -> Tensor:

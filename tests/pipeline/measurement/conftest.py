@@ -7,10 +7,11 @@ import pytest
 from scipy import ndimage
 
 from benchmarks.drawing import Ball, with_balls, with_hu
+from pipeline.lesion import Lesion
 from pipeline.measurement.measure import MEASURABLE, measure
 from pipeline.measurement.thresholds import Thresholds
 from pipeline.segmentation.anatomy import Anatomy, Part
-from pipeline.terms import Coverage, Region
+from pipeline.terms import Coverage, Kind, Region, Side
 from pipeline.volume import Grid, Scan, Volume
 
 GRID = Grid.aligned((56, 72, 124), (1.5, 1.5, 1.5), (-92.25, -53.25, -41.25))
@@ -30,6 +31,15 @@ class Phantom:
 
     def with_ball(self, position_lps_mm, diameter_mm, density=1):
         return replace(self, scan=with_balls(self.scan, [Ball(position_lps_mm, diameter_mm)], density))
+
+    def with_lesion(self, position_lps_mm, diameter_mm, probability=0.9, density=1, exposure=1):
+        """A ball, and what a detector would make of it."""
+        x, y, z = position_lps_mm
+        mask = (X - x) ** 2 + (Y - y) ** 2 + (Z - z) ** 2 <= (diameter_mm / 2) ** 2
+        kind, side = Kind.SOLID if density == 1 else Kind.GROUND_GLASS, Side.LEFT if x > 0 else Side.RIGHT
+        lesion = Lesion(mask, GRID, probability, kind, 900 * density - 860, float(density == 1), exposure)
+        drawn = self.with_ball(position_lps_mm, diameter_mm, density)
+        return drawn.with_anatomy(lesions={side: (*self.anatomy.lesions[side], lesion)})
 
     def painted(self, mask, hu):
         return replace(self, scan=with_hu(self.scan, np.where(mask, hu, self.scan.volume.hu)))
@@ -66,5 +76,6 @@ def phantom():
         regions=dict.fromkeys(Region, nothing) | {Region.LUNG: left | right},
         parts=dict.fromkeys(Part, nothing) | {Part.BODY: ~nothing, Part.LEFT_LUNG: left, Part.RIGHT_LUNG: right},
         coverage=dict.fromkeys(Region, Coverage.FULL),
+        lesions={Side.LEFT: (), Side.RIGHT: ()},
     )
     return Phantom(Scan(Volume(hu.astype(np.int16), GRID), slice_thickness_mm=1.5), anatomy).with_heart(74)

@@ -23,8 +23,14 @@ def test_material_that_is_denser_than_fluid_is_uncertain(phantom):
     assert flooded(phantom, 30, hu=60).measured(EFFUSION).strongest(EFFUSION).state is State.UNCERTAIN
 
 
-def test_fluid_that_the_segmenter_took_for_lung_is_not_denied(phantom):
-    missed = phantom.painted(phantom.right & (phantom.y > 20), 8)
+def test_a_pocket_too_small_to_be_sure_of_is_uncertain(phantom):
+    (finding,) = flooded(phantom, 13).measured(EFFUSION).findings
+    assert (finding.state, finding.remark) == (State.UNCERTAIN, "it may be thickened pleura")
+
+
+@pytest.mark.parametrize("hu", [8, 70])
+def test_dense_tissue_at_the_back_yields_no_negative(phantom, hu):
+    missed = phantom.painted(phantom.right & (phantom.y > 20), hu)
     assert missed.measured(EFFUSION).strongest(EFFUSION).state is State.NOT_ASSESSED
 
 
@@ -40,4 +46,4 @@ def test_fluid_is_reported_beside_a_doubtful_lung_and_is_not_denied_there(phanto
 def test_one_sides_effusion_does_not_clear_the_other_side(phantom):
     evidence = flooded(phantom, 30).painted(phantom.left & (phantom.y > 20), 8).measured(EFFUSION)
     assert "left_fluid_ml" not in evidence.measurements[Region.PLEURA]
-    assert any(each.startswith("On the left") for each in evidence.limitations)
+    assert evidence.limitations == ("Cannot exclude left pleural fluid behind dense lung.",)

@@ -33,7 +33,7 @@ def test_a_doubtful_lung_mask_stops_every_measurement(phantom):
 
 
 def test_a_view_that_cuts_the_lungs_keeps_findings_and_denies_nothing(phantom):
-    narrow = phantom.with_ball((54, 5, -8), 12).with_anatomy(
+    narrow = phantom.with_lesion((54, 5, -8), 12).with_anatomy(
         coverage={Region.LUNG: Coverage.PARTIAL},
         parts={Part.BODY: phantom.anatomy.parts[Part.BODY] & (phantom.x > -60)},
     )
@@ -52,10 +52,10 @@ def test_one_lung_does_not_speak_for_both(phantom):
 
 
 def test_a_measurement_that_fails_is_stated_and_spares_the_others(phantom, monkeypatch):
-    monkeypatch.setattr(chest, "lesions_in", lambda *_: 1 / 0)
+    monkeypatch.setattr(chest, "patches_in", lambda *_: 1 / 0)
     evidence = phantom.measured(Condition.LUNG_NODULE, Condition.CARDIOMEGALY)
     assert states(evidence) == {Condition.LUNG_NODULE: State.NOT_ASSESSED, Condition.CARDIOMEGALY: State.ABSENT}
-    assert evidence.limitations == ("The measurement of lung nodule failed.",)
+    assert evidence.strongest(Condition.LUNG_NODULE).reason == "a measurement failed"
 
 
 @pytest.mark.parametrize("bad", [{"effusion_depth_mm": 40}, {"cardiothoracic_ratio": 0.5}, {"nodule_mm": 6}])

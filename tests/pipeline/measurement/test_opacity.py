@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from pipeline.terms import Condition, Side, State
@@ -18,16 +19,25 @@ def test_an_airless_layer_is_consolidation_and_no_mass(phantom):
     evidence = phantom.painted(layer, 50).measured()
     (finding,) = evidence.findings
     assert (finding.condition, finding.side) == (CONSOLIDATION, Side.LEFT)
-    assert "in aerated lung" in evidence.strongest(Condition.LUNG_NODULE).reach
 
 
-@pytest.mark.parametrize(("density", "state"), [(0.13, State.UNCERTAIN), (0.3, State.PRESENT)])
-def test_a_rounded_haze_is_measured_and_leaves_nodules_uncertain(phantom, density, state):
-    evidence = phantom.with_ball((66, 0, -6), 18, density).measured()
-    (finding,) = evidence.findings
-    assert (finding.condition, evidence.strongest(GLASS).state) == (GLASS, state)
-    assert finding.measurements["diameter_mm"] == pytest.approx(18, rel=0.2)
-    assert evidence.strongest(Condition.LUNG_NODULE).state is State.UNCERTAIN
+def test_a_thin_band_under_the_pleura_is_not_denied(phantom):
+    radius = np.sqrt(((phantom.x - 48) / 34) ** 2 + (phantom.y / 45) ** 2 + (phantom.z / 36) ** 2)
+    band = (np.abs(radius - 0.78) < 0.11) & (phantom.x > 66)
+    evidence = phantom.painted(band, -120).measured(CONSOLIDATION)
+    assert evidence.strongest(CONSOLIDATION).state is State.UNCERTAIN
+    assert [each.side for each in evidence.findings] == [Side.LEFT]
+
+
+def test_a_ground_glass_nodule_is_told_once(phantom):
+    findings = phantom.with_lesion((60, 0, -6), 28, density=0.35).measured().findings
+    assert [each.condition for each in findings] == [Condition.LUNG_NODULE]
+
+
+def test_the_haze_of_a_shallow_breath_is_no_ground_glass_and_no_negative(phantom):
+    breathed_out = phantom.painted(phantom.left | phantom.right, np.interp(phantom.y, (-10, 15), (-860, -670)))
+    evidence = breathed_out.measured(GLASS)
+    assert (evidence.strongest(GLASS).state, evidence.findings) == (State.NOT_ASSESSED, ())
 
 
 def test_the_pull_of_gravity_is_no_ground_glass(phantom):
@@ -44,8 +54,8 @@ def test_lungs_that_are_hazy_throughout_are_never_called_clear(phantom):
 
 def test_a_doubtful_patch_stays_in_doubt_and_in_the_draft_beside_a_sure_one(phantom):
     small = phantom.painted(phantom.right & (phantom.y > 24), -550)
-    for both in (small.with_ball((55, -18, -8), 16, 0.3), small.painted(phantom.left & (phantom.y > 10), -550)):
-        assert [(each.side, each.state) for each in both.measured(GLASS).findings] == [
-            (Side.LEFT, None),
-            (Side.RIGHT, State.UNCERTAIN),
-        ]
+    both = small.painted(phantom.left & (phantom.y < -10), -550)
+    assert [(each.side, each.state) for each in both.measured(GLASS).findings] == [
+        (Side.LEFT, None),
+        (Side.RIGHT, State.UNCERTAIN),
+    ]

@@ -20,15 +20,15 @@ def with_fluid(phantom, fluid):
     ("condition", "where", "hu"),
     [
         (Condition.LUNG_NODULE, ball, 40),
-        (Condition.LUNG_OPACITY, ball, -620),
         (Condition.LUNG_OPACITY, lambda phantom: phantom.left & (phantom.y > 5), -550),
         (Condition.EMPHYSEMA, lambda phantom: phantom.left & (phantom.y % 9 < 4) & (phantom.z < 0), -990),
         (Condition.PLEURAL_EFFUSION, lambda phantom: phantom.right & (phantom.y > 20), None),
     ],
-    ids=["nodule", "spot", "patch", "emphysema", "effusion"],
+    ids=["nodule", "patch", "emphysema", "effusion"],
 )
 def test_an_outline_lies_on_what_was_drawn_and_stays_out_of_the_json(phantom, condition, where, hu):
     drawn = where(phantom)
+    phantom = phantom.with_lesion((66, 0, -6), 18) if where is ball else phantom
     measured = (with_fluid(phantom, drawn) if hu is None else phantom.painted(drawn, hu)).measured(condition)
     evidence, [outline] = detach_outlines(measured)
     grid = phantom.scan.volume.grid

@@ -1,4 +1,4 @@
-"""The segmenter and the measurements together. `python -m benchmarks.findings` asks more, of more scans."""
+"""The segmenter, the detector and the measurements together. `python -m benchmarks.cohort` asks more, of more scans."""
 
 import json
 from functools import cache
@@ -7,9 +7,11 @@ import pytest
 
 from benchmarks.drawing import Ball, mirrored, noisy
 from benchmarks.findings import Reading, finding_in
-from pipeline.measurement.measure import MEASURABLE, measure
-from pipeline.measurement.thresholds import Thresholds
+from benchmarks.segmentation import contours, dice
+from pipeline.measurement.measure import MEASURABLE
+from pipeline.segmentation.resampling import mask_on
 from pipeline.terms import Condition, Region, Side, State
+from pipeline.writing.importance import most_important_first
 from training.simulation.case import demo_case
 
 NODULE, EFFUSION = Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION
@@ -19,8 +21,7 @@ NODULE, EFFUSION = Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION
 def reading(real_scan, real_anatomy):
     @cache
     def read(name):
-        scan, anatomy = real_scan(name), real_anatomy(name)
-        return Reading(scan, anatomy, measure(scan, anatomy, Thresholds(), MEASURABLE), cpu_s=0)
+        return Reading.on(real_scan(name), real_anatomy(name))
 
     return read
 
@@ -33,6 +34,7 @@ def reading(real_scan, real_anatomy):
         ("4dlung-113", Side.LEFT),
         ("petctdx-a0001", Side.LEFT),
         ("lung1-002", Side.RIGHT),
+        ("lung1-010", Side.LEFT),
     ],
 )
 def test_the_annotated_lesion_has_a_finding_of_its_size_inside_it(ct, reading, name, side):
@@ -42,6 +44,21 @@ def test_the_annotated_lesion_has_a_finding_of_its_size_inside_it(ct, reading, n
     # A box is larger than the lesion in it.
     if "box" not in truth["kind"]:
         assert finding.measurements["diameter_mm"] == pytest.approx(truth["diameter_mm"], rel=0.2)
+
+
+def test_a_cancer_in_emphysema_leads_the_findings_and_raises_no_false_alarm(reading):
+    patient = reading("qin-lsc-0003")
+    assert patient.states[NODULE] is patient.states[Condition.EMPHYSEMA] is State.PRESENT
+    assert most_important_first(patient.evidence).findings[0].measurements["diameter_mm"] > 15
+    assert not patient.evidence.alerts
+    assert not patient.found(Condition.MEDICAL_MATERIAL)
+
+
+@pytest.mark.parametrize("name", ["lung1-002", "lung1-010"])
+def test_the_lung_mask_keeps_its_tumour(ct, reading, name):
+    scan, anatomy = reading(name).scan, reading(name).anatomy
+    lungs = mask_on(anatomy.regions[Region.LUNG], anatomy.grid, scan.volume.grid)
+    assert dice(lungs, contours(ct / name)[Region.LUNG]) >= 0.95
 
 
 @pytest.mark.parametrize("name", ["lidc-0001", "lidc-0002"])
