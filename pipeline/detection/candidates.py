@@ -42,8 +42,8 @@ class Marks:
         # Air in place of the mirror image would look like the edge of a lung.
         missing = [-size % STRIDE for size in hu.shape]
         padded = np.pad(hu, [(each // 2, each - each // 2) for each in missing], mode="reflect")
-        inside = [slice(each // 2, each // 2 + size) for each, size in zip(missing, hu.shape, strict=True)]
-        lesion, fluid = finder(padded.astype(np.float32)[None, None])[0][0, :, *inside]
+        z, y, x = (slice(each // 2, each // 2 + size) for each, size in zip(missing, hu.shape, strict=True))
+        lesion, fluid = finder(padded.astype(np.float32)[None, None])[0][0, :, z, y, x]
         return cls(grid, hu, lesion, fluid)
 
 

@@ -1,7 +1,7 @@
 """The detector: it finds the nodules, masses and pleural fluid of a scan, and joins them to its anatomy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -45,7 +45,7 @@ class Detector:
         for probability, verdict in scored:
             lesion = outlined(verdict, probability, volume) if probability >= LEAST_PROBABILITY else None
             if lesion and not any(_holds(each.mask, each.grid, lesion.position_lps_mm) for each in found):
-                found.append(lesion)
+                found.append(lesion if self.calibration.names_kinds else replace(lesion, kind=None))
         return tuple(found)
 
 

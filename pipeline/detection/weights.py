@@ -28,6 +28,8 @@ class Calibration(Table):
 
     slopes: tuple[float, float, float]
     intercept: float
+    names_kinds: bool = True
+    """False if the verifier was shown too few nodules of some kind to tell them apart."""
 
     def probability(self, features: tuple[float, float, float]) -> float:
         return float(expit(np.dot(self.slopes, features) + self.intercept))

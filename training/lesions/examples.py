@@ -47,7 +47,7 @@ class Examples:
         if choice < 0.22 and self._in_place:
             patch = self._round_real_lesion(rng)
         elif choice < 0.38 and self.false_alarms:
-            alarm = self.false_alarms[rng.integers(len(self.false_alarms))]
+            alarm = self.false_alarms[int(rng.integers(len(self.false_alarms)))]
             patch = self._patch(self._named[alarm.case], alarm.position_lps_mm + rng.uniform(-30, 30, 3), rng)
         else:
             patch = self._with_disease(rng)
@@ -164,7 +164,7 @@ class Examples:
     def _view_of_no_lesion(self, rng: Generator) -> Patch:
         choice = rng.random()
         if choice < 0.62 and self.false_alarms:
-            alarm = self.false_alarms[rng.integers(len(self.false_alarms))]
+            alarm = self.false_alarms[int(rng.integers(len(self.false_alarms)))]
             case, place, diameter_mm = self._named[alarm.case], np.array(alarm.position_lps_mm), alarm.diameter_mm
         else:
             case, diameter_mm = self._background(rng), float(np.exp(rng.uniform(np.log(4), np.log(45))))

@@ -54,7 +54,7 @@ class Learner:
         kernels = [each for each in network.parameters() if each.ndim == 5 and each.shape[-1] > 1]
         self._matrices = {kernel: _as_matrix(kernel.detach()) for kernel in kernels}
         others = [each for each in network.parameters() if each not in self._matrices]
-        self._optimizers = (
+        self._optimizers: tuple[torch.optim.Optimizer, ...] = (
             torch.optim.Muon(self._matrices.values(), weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
             torch.optim.AdamW(others, weight_decay=0),
         )
@@ -62,8 +62,10 @@ class Learner:
         if checkpoint.exists():
             state = torch.load(checkpoint, self.device, weights_only=True)
             self.step = state["step"]
-            for part, saved in zip((network, *self._optimizers), state["parts"], strict=True):
-                part.load_state_dict(saved)
+            weights, *moments = state["parts"]
+            network.load_state_dict(weights)
+            for optimizer, saved in zip(self._optimizers, moments, strict=True):
+                optimizer.load_state_dict(saved)
 
     def learn(self, example: Example, seed: tuple[int, ...], until: int, workers: int) -> Iterator[float]:
         """The loss of each step."""
@@ -107,7 +109,8 @@ def export(network: nn.Module, blank: nn.Module, free_axes: tuple[int, ...], pat
     assert program
     model = program.model_proto
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *graph.value_info):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.initializer, *graph.value_info]
+    for part in parts:
         part.ClearField("metadata_props")
     onnx.save(model, path)
 

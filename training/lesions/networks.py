@@ -87,7 +87,8 @@ def _doubled(features: Tensor) -> Tensor:
     """Each voxel becomes 2 x 2 x 2. ONNX Runtime is quick at that only in two dimensions."""
     if not torch.compiler.is_exporting():
         return nn.functional.interpolate(features, scale_factor=2.0)
-    slices = nn.functional.interpolate(features.flatten(1, 2), scale_factor=2.0).unflatten(1, features.shape[1:3])
+    flat = nn.functional.interpolate(features.flatten(1, 2), scale_factor=2.0)
+    slices = torch.unflatten(flat, 1, features.shape[1:3])
     return torch.stack([slices, slices], dim=3).flatten(2, 3)
 
 

@@ -1,6 +1,7 @@
 """A trained detector as a bundle: `starter`'s manifest with the new networks, and a model card."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,11 +9,12 @@ import numpy as np
 import tomli_w
 
 from pipeline.bundles import MANIFEST, shipped
-from pipeline.detection.weights import CALIBRATION, FILES, Calibration
+from pipeline.detection.weights import CALIBRATION, FILES, NODULE_KINDS, Calibration
 from pipeline.manifest import read_manifest
 from training.lesions.calibration import Sample
 from training.lesions.cases import Case
 
+LEAST_OF_A_KIND = 10
 _CARD = """# {name}
 
 `starter` with a lesion detector of its own, trained with `monteret train-detector` (seed {seed}, {steps} steps in
@@ -34,7 +36,9 @@ The probabilities were fitted on the calibration cases, so this table flatters t
 
 def pack(folder: Path, name: str, plan: dict[str, int], cases: Sequence[Case], fit: Calibration, found: Sample) -> None:
     """The networks are already in the folder. The manifest is written last, since it makes the folder a bundle."""
-    (folder / CALIBRATION).write_text(tomli_w.dumps(fit.model_dump()))
+    kinds = Counter(lesion.kind for case in cases if not case.calibrates for lesion in case.lesions)
+    names_kinds = all(kinds[each] >= LEAST_OF_A_KIND for each in NODULE_KINDS)
+    (folder / CALIBRATION).write_text(tomli_w.dumps(fit.model_dump() | {"names_kinds": names_kinds}))
     true, false = (np.array([fit.probability(each) for each in side]) for side in (found.true, found.false))
     card = _CARD.format(
         **plan,

@@ -133,7 +133,7 @@ def filtered(values: Tensor, along_z: Tensor | None, along_y: Tensor | None, alo
     if along_y is not None:
         values = along_y @ values
     if along_z is not None:
-        values = (along_z @ values.flatten(1)).unflatten(1, values.shape[1:])
+        values = torch.unflatten(along_z @ values.flatten(1), 1, values.shape[1:])
     return values
 
 

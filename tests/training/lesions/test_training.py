@@ -51,6 +51,7 @@ def test_it_trains_a_bundle_that_serves_and_refuses_to_resume_on_other_cases(tmp
 
     bundle = load_bundle(str(folder))
     assert bundle.name.name == "site"
+    assert not bundle.detector.calibration.names_kinds
     assert bundle.detector is not load_bundle("starter").detector
     assert bundle.detector.networks.finder(np.zeros((1, 1, 16, 32, 48), np.float32))[0].shape == (1, 2, 16, 32, 48)
     assert b"networks.py" not in (folder / "finder.onnx").read_bytes()
