@@ -58,7 +58,11 @@ class Bundle:
 
     @property
     def detector(self) -> Detector:
-        return open_detector(self.folder if self.manifest.stages.detector == "own" else shipped()["starter"])
+        return open_detector(self.detector_folder)
+
+    @property
+    def detector_folder(self) -> Path:
+        return self.folder if self.manifest.stages.detector == "own" else shipped()["starter"]
 
     @property
     def _segmenter_name(self) -> SegmenterName:

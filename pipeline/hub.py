@@ -7,7 +7,7 @@ from pathlib import Path
 from pipeline.errors import UnavailableError, UsageError
 
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_NEURAL_EXTRA = ("torch", "accelerate", "huggingface_hub", "monai", "onnxscript", "peft", "tensorboard", "transformers")
+_NEURAL_EXTRA = ("torch", "accelerate", "huggingface_hub", "monai", "peft", "tensorboard", "transformers")
 
 
 def is_hub_name(name: str) -> bool:
@@ -15,8 +15,8 @@ def is_hub_name(name: str) -> bool:
     return bool(_HUB_NAME.fullmatch(name)) and not Path(name).exists()
 
 
-def require_neural_extra(purpose: str) -> None:
-    for package in _NEURAL_EXTRA:
+def require_neural_extra(purpose: str, *also: str) -> None:
+    for package in (*_NEURAL_EXTRA, *also):
         if find_spec(package) is None:
             raise UsageError(f"{purpose} needs {package}: run `make neural`, or install the project's neural extra")
 

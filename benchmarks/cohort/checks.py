@@ -22,12 +22,13 @@ from pipeline.writing.importance import is_mass
 
 MODEL_LABELS = tomllib.loads(Path(__file__).with_name("model_labels.toml").read_text())
 LABELLED = {
+    "effusion": Condition.PLEURAL_EFFUSION,
+    "consolidation": Condition.CONSOLIDATION,
+    "ground_glass": Condition.LUNG_OPACITY,
     "device": Condition.MEDICAL_MATERIAL,
     "coronary_calcium": Condition.CORONARY_ARTERY_WALL_CALCIFICATION,
     "aortic_calcium": Condition.ARTERIAL_WALL_CALCIFICATION,
 }
-UNOUTLINED_TUMOUR = ("lung1-005", "lung1-013", "lung1-016", "lung1-024", "qin-lsc-0003", "cptac-lscc-c3n-00247")
-"""These patients have a lung cancer with no outline, so their draft's first lesion is not counted as false."""
 LEAST_NODULE_MM, LEAST_READERS, LARGE_EFFUSION_ML = 6, 3, 50
 NEAR_MM = 2
 
@@ -108,10 +109,9 @@ class Draft:
         return bool(numbers[*np.clip(index, 0, np.array(grid.shape) - 1)] == number)
 
     def _false_lesions(self) -> Iterator[Check]:
-        marks = [*self.truth["lesions"], *self.truth["ignored"]]
+        marks = [*self.truth["lesions"], *self.truth["ignored"], *filter(None, [MODEL_LABELS[self.name].get("tumour")])]
         others = [each for each in _focal(self.report) if not any(_is_in(each, mark) for mark in marks)]
-        others.sort(key=lambda each: -each.measurements["diameter_mm"])
-        for each in others[self.name in UNOUTLINED_TUMOUR :]:
+        for each in others:
             if is_mass(each) or self.truth["complete"]:
                 yield _false(FALSE_MASSES if is_mass(each) else FALSE_NODULES, self.name, each)
 
@@ -122,14 +122,19 @@ class Draft:
         voxels = np.argwhere(mask)
         true_ml, said = len(voxels) * grid.voxel_ml, self._found(Condition.PLEURAL_EFFUSION)
         outlines = (self.system.outline(self.name, self.report.findings.index(each)) for each in said)
-        found = [each for each, o in zip(said, outlines, strict=True) if mask[mask_on(o.mask, o.grid, grid)].any()]
-        error = sum(each.measurements["volume_ml"] for each in found) / true_ml - 1 if found else None
+        found = [
+            each for each, o in zip(said, outlines, strict=True) if mask[mask_on(o.mask, o.grid, grid)].mean() > 0.5
+        ]
+        error = sum(each.measurements["volume_ml"] for each in said) / true_ml - 1 if found else None
         subject = EFFUSIONS if true_ml > LARGE_EFFUSION_ML else SMALL_EFFUSIONS
         result = _result(self.report, Condition.PLEURAL_EFFUSION, found)
         yield Check((subject,), self.name, result, grid.position_lps_mm(voxels[len(voxels) // 2]), 60, error)
 
     def _labels(self) -> Iterator[Check]:
         labels = MODEL_LABELS[self.name]
+        if tumour := labels.get("tumour"):
+            inside = [each for each in _focal(self.report) if _is_in(each, tumour)]
+            yield _lesion_check((labelled("other tumours"),), self.name, self.report, tumour | {"kind": "box"}, inside)
         if labels.get("pneumothorax") is False and any(each.kind == "alert" for each in self.report.sections):
             yield Check((ALERTS,), self.name, Result.FALSE_PRESENT)
         for key, condition in LABELLED.items():
@@ -140,7 +145,7 @@ class Draft:
                 yield _false(labelled(f"false {title}"), self.name, found[0])
 
     def _found(self, condition: Condition) -> list[Finding]:
-        return [each for each in self.report.findings if each.condition is condition]
+        return [f for f in self.report.findings if f.condition is condition and f not in _focal(self.report)]
 
 
 def labelled(title: str) -> str:

@@ -24,7 +24,7 @@ def train_detector(
     from pipeline.hub import require_neural_extra
 
     check_bundle_name(name)
-    require_neural_extra("training")
+    require_neural_extra("training the detector", "onnxscript")
     make_folder(out)
 
     from training.lesions.run import Plan, train

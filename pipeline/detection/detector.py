@@ -23,6 +23,8 @@ SULCUS_MM = 24
 BESIDE_LUNG_MM = 6
 """A lesion that lies farther than this from the lungs' outline is some other organ's."""
 MOST_CANDIDATES = 96
+SURE_LOGIT = 2.5
+"""Of the finder. Most candidates above it are lesions."""
 LEAST_DIAMETER_MM = 3
 LEAST_PROBABILITY = 0.02
 
@@ -36,7 +38,9 @@ class Detector:
         """The anatomy with the fluid and with those lesions that are probable enough."""
         thorax = np.any([anatomy.parts[part] for part in (*LUNG_PARTS.values(), *FLUID_PARTS.values())], axis=0)
         marks, verdicts = search(self.networks, volume, thorax, anatomy.grid)
-        return joined(anatomy, list(filter(is_reported, self.lesions(volume, verdicts))), marks)
+        detected = joined(anatomy, list(filter(is_reported, self.lesions(volume, verdicts))), marks)
+        is_cut = len(verdicts) == MOST_CANDIDATES and verdicts[-1].candidate.finder_logit > SURE_LOGIT
+        return replace(detected, has_more_lesions=is_cut)
 
     def lesions(self, volume: Volume, verdicts: Sequence[Verdict]) -> tuple[Lesion, ...]:
         """Most probable first. Of two that lie in each other, the more probable stays."""

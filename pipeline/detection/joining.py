@@ -1,9 +1,10 @@
 """The detector's lesions and fluid, joined to the segmenter's masks. The constants are ours."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import ndimage
 from scipy.special import logit
 
@@ -20,6 +21,9 @@ LEAST_POOL_ML = 2
 FAINTEST_FLUID = 0.1
 """A sure pool is followed out to this probability, since its thin edges are marked faintly."""
 MOST_BEFORE_LUNG = 0.25
+UNEXPLAINED_ML = 20
+EACH_SIDE_ML = 50
+NEAR_MIDLINE_MM = 40
 BESIDE_LUNG_MM = 4
 BESIDE_LESION_MM = 8
 
@@ -35,9 +39,13 @@ def joined(anatomy: Anatomy, lesions: Sequence[Lesion], marks: Marks) -> Anatomy
         by_side[side := _side_of(mask, anatomy)].append(lesion)
         parts[LUNG_PARTS[side]] = parts[LUNG_PARTS[side]] | mask
         solid |= mask
-    for pool in _pools(anatomy, marks):
-        part = FLUID_PARTS[_side_of(pool, anatomy)]
-        parts[part] = parts[part] | pool
+    doubts = dict(anatomy.doubts)
+    for pool, is_behind_lung in _pools(anatomy, marks):
+        if is_behind_lung:
+            part = FLUID_PARTS[_side_of(pool, anatomy)]
+            parts[part] = parts[part] | pool
+        elif shape.millilitres(pool) >= UNEXPLAINED_ML:
+            doubts.setdefault(Region.PLEURA, "something of the density of water lies in front of a lung")
     for part in FLUID_PARTS.values():
         parts[part] = parts[part] & ~solid
     fluid = parts[Part.LEFT_FLUID] | parts[Part.RIGHT_FLUID]
@@ -46,27 +54,41 @@ def joined(anatomy: Anatomy, lesions: Sequence[Lesion], marks: Marks) -> Anatomy
     lungs = parts[Part.LEFT_LUNG] | parts[Part.RIGHT_LUNG]
     regions = {region: mask & ~lungs & ~fluid for region, mask in anatomy.regions.items()}
     regions |= {Region.LUNG: lungs, Region.PLEURA: regions[Region.PLEURA] | fluid}
-    return replace(anatomy, regions=regions, parts=parts, lesions={side: tuple(each) for side, each in by_side.items()})
+    found = {side: tuple(each) for side, each in by_side.items()}
+    return replace(anatomy, regions=regions, parts=parts, doubts=doubts, lesions=found)
 
 
-def _pools(anatomy: Anatomy, marks: Marks) -> list[Mask]:
-    """Those that touch a lung, as ascites does not, and have little lung behind them, as the liver's dome has."""
+def _pools(anatomy: Anatomy, marks: Marks) -> Iterator[tuple[Mask, bool]]:
+    """Those that touch a lung, as ascites does not, and whether each lies behind it, as the liver's dome does not."""
     sure = shape.without_specks(mask_on(marks.fluid > 0, marks.grid, anatomy.grid), LEAST_POOL_ML)
     if not sure.any():
-        return []
+        return
     faint = mask_on(marks.fluid > logit(FAINTEST_FLUID), marks.grid, anatomy.grid)
-    beside_lung = shape.dilated(anatomy.regions[Region.LUNG], BESIDE_LUNG_MM)
-    labels, count = ndimage.label(shape.touching(shape.touching(faint, sure), beside_lung))
-    aerated = anatomy.regions[Region.LUNG] & mask_on(marks.hu < AERATED_HU, marks.grid, anatomy.grid)
-    before_lung = shape.beyond(aerated, 1, -1)
-    pools = (labels == label for label in range(1, count + 1))
-    return [pool for pool in pools if before_lung[pool].mean() <= MOST_BEFORE_LUNG]
+    lungs = anatomy.regions[Region.LUNG]
+    fluid = shape.touching(shape.touching(faint, sure), shape.dilated(lungs, BESIDE_LUNG_MM))
+    before_lung = shape.beyond(lungs & mask_on(marks.hu < AERATED_HU, marks.grid, anatomy.grid), 1, -1)
+    on_left = _leftward_mm(anatomy) > 0
+    labels, count = ndimage.label(fluid)
+    for label in range(1, count + 1):
+        pool = labels == label
+        # Two effusions can meet in front of the spine.
+        is_both = min(map(shape.millilitres, halves := (pool & on_left, pool & ~on_left))) >= EACH_SIDE_ML
+        for each in halves if is_both else (pool,):
+            yield each, bool(before_lung[each].mean() <= MOST_BEFORE_LUNG)
 
 
 def _side_of(mask: Mask, anatomy: Anatomy) -> Side:
-    """Of the lung that it lies most against, or else of the body."""
-    near = shape.dilated(mask, BESIDE_LESION_MM)
-    left, right = (np.count_nonzero(near & anatomy.parts[LUNG_PARTS[side]]) for side in (Side.LEFT, Side.RIGHT))
-    if left == right:
-        left, right = np.nonzero(mask)[2].mean(), np.nonzero(anatomy.parts[Part.BODY])[2].mean()
-    return Side.LEFT if left > right else Side.RIGHT
+    """Of the body. Near the midline, which a lung can cross, it is that of the lung that it lies most against."""
+    leftward_mm = float(np.average(_leftward_mm(anatomy), weights=mask.sum(axis=(0, 1))))
+    if abs(leftward_mm) < NEAR_MIDLINE_MM and Region.LUNG not in anatomy.doubts:
+        near = shape.dilated(mask, BESIDE_LESION_MM)
+        left, right = (np.count_nonzero(near & anatomy.parts[LUNG_PARTS[side]]) for side in (Side.LEFT, Side.RIGHT))
+        leftward_mm = left - right or leftward_mm
+    return Side.LEFT if leftward_mm > 0 else Side.RIGHT
+
+
+def _leftward_mm(anatomy: Anatomy) -> NDArray[np.float64]:
+    """Of each column, from the middle of the body."""
+    columns = np.arange(anatomy.grid.shape[2])
+    middle = np.average(columns, weights=anatomy.parts[Part.BODY][::4].sum(axis=(0, 1)))
+    return np.asarray((columns - middle) * anatomy.grid.spacing_mm[2])

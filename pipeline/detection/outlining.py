@@ -18,6 +18,8 @@ LARGEST_NAMED_MM = 30
 """The verifier learns kinds from nodules alone."""
 CALCIFIED_HU = 200
 """The usual mark of calcium in a nodule. Half of its core must reach it, since a cancer can hold a fleck."""
+ONLY_CALCIUM_HU = 500
+"""No enhanced nodule is as dense."""
 UNMIXED_SLICES = 4
 """A lesion that spans fewer shares even its core with the lung."""
 BLURRED_EDGE_MM = 4
@@ -33,7 +35,8 @@ def outlined(verdict: Verdict, probability: float, volume: Volume) -> Lesion | N
     for logits, source in sources:
         box = _box_of(source, volume.grid)
         grid = cropped(volume.grid, box)
-        if (mask := _largest_piece(sampled(logits, source, grid, OUTSIDE_LOGIT) > 0)).any():
+        own = source is candidate.grid or sampled(candidate.logits, candidate.grid, grid, OUTSIDE_LOGIT) > 0
+        if (mask := _own_piece(sampled(logits, source, grid, OUTSIDE_LOGIT) > 0, own)).any():
             near = bounding_box(mask, margin=4)
             return _measured(
                 mask[near], volume.hu[box][near].astype(np.float32), cropped(grid, near), verdict, probability
@@ -56,6 +59,8 @@ def _measured(mask: Mask, hu: Field, grid: Grid, verdict: Verdict, probability: 
 
 def _kind(probabilities: Field, attenuation_hu: float, slices: int) -> Kind | None:
     """The verifier's choice among the kinds that the attenuation of the lesion's core allows."""
+    if attenuation_hu >= ONLY_CALCIUM_HU:
+        return Kind.CALCIFIED
     odds = dict(zip(NODULE_KINDS, probabilities, strict=True))
     if odds[Kind.CALCIFIED] < SURE_KIND or attenuation_hu < CALCIFIED_HU:
         odds[Kind.SOLID] += odds.pop(Kind.CALCIFIED)
@@ -73,6 +78,7 @@ def _box_of(part: Grid, whole: Grid) -> tuple[slice, ...]:
     return tuple(map(slice, first, np.maximum(np.ceil(np.max(corners, axis=0)).astype(int), first) + 1))
 
 
-def _largest_piece(mask: Mask) -> Mask:
+def _own_piece(mask: Mask, own: Mask | bool) -> Mask:
+    """The connected piece that holds most of the candidate, since a neighbour may be in view too."""
     labels, _ = ndimage.label(mask, np.ones((3, 3, 3)))
-    return np.asarray(mask & (labels == np.bincount(labels[mask], minlength=1).argmax()))
+    return np.asarray(mask & (labels == np.bincount(labels[mask & own], minlength=1).argmax()))

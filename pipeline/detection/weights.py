@@ -1,5 +1,6 @@
 """A detector's files in a bundle: two ONNX networks, and the calibration of their scores."""
 
+import hashlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -60,6 +61,11 @@ class Network:
 
     def __call__(self, hu: Field) -> list[Field]:
         return list(self._session.run(None, {"hu": hu}))
+
+
+def digest(folder: Path) -> str:
+    """Of a detector's files."""
+    return hashlib.sha256(b"".join((folder / file).read_bytes() for file in FILES)).hexdigest()
 
 
 @dataclass(frozen=True)

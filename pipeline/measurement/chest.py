@@ -10,7 +10,7 @@ from pipeline.lesion import Lesion
 from pipeline.measurement.deposits import Deposit, Mediastinum
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.metal import Metal, metal_in
-from pipeline.measurement.patches import ClearLung, Patches, patches_in
+from pipeline.measurement.patches import PATCHY_HU, ClearLung, Patches, patches_in
 from pipeline.measurement.pleural_air import PleuralAir, pleural_air_in
 from pipeline.measurement.shapes import grown, shrunk
 from pipeline.measurement.thresholds import Thresholds
@@ -50,8 +50,7 @@ class Chest:
         """Those that are probable enough to report. Amid widespread opacity each is less probable."""
         if not self.has_widespread_opacity:
             return self._detected
-        doubted = {side: (each.at_odds(WIDESPREAD_ODDS) for each in found) for side, found in self._detected.items()}
-        return {side: tuple(filter(self.thresholds.reports, found)) for side, found in doubted.items()}
+        return {side: tuple(filter(None, map(self._doubted, found))) for side, found in self._detected.items()}
 
     @cached_property
     def patches(self) -> tuple[Patches, ...]:
@@ -63,7 +62,7 @@ class Chest:
     @cached_property
     def has_widespread_opacity(self) -> bool:
         """In both lungs, as in a pneumonia. The haze round a tumour is on one side."""
-        return all(
+        return len(self.lungs) == len(LUNG_PARTS) and all(
             each.lung.volume_ml(each.beyond_gravity | each.consolidation | each.patchy)
             + sum(lesion.volume_ml for lesion in self._detected[each.lung.side] if not lesion.is_solid)
             >= WIDESPREAD_ML
@@ -76,7 +75,16 @@ class Chest:
 
     def may_be_airless_lung(self, lesion: Lesion) -> bool:
         """Wholly, if it is in doubt, or in part, if little of it faces aerated lung."""
-        return lesion.is_bulky and lesion.is_solid and (lesion.is_buried or not self.is_sure(lesion))
+        return lesion.is_bulky and lesion.attenuation_hu > PATCHY_HU and (lesion.is_buried or not self.is_sure(lesion))
+
+    def _doubted(self, lesion: Lesion) -> Lesion | None:
+        """What would be present in a clear lung stays at least uncertain."""
+        doubted = lesion.at_odds(WIDESPREAD_ODDS)
+        return (
+            doubted
+            if lesion.probability >= self.thresholds.lesion_probability or self.thresholds.reports(doubted)
+            else None
+        )
 
     @property
     def _detected(self) -> Mapping[Side, tuple[Lesion, ...]]:

@@ -50,12 +50,13 @@ def effusion(chest: Chest) -> Outcome:
     reported = [each for each in found if each.depth_mm >= least_mm and each.volume_ml >= TRACE_ML]
     findings = tuple(_finding(each, chest.thresholds) for each in reported)
     hidden = {each.lung.side for each in chest.patches if _has_dense_back(each, chest.lesions[each.lung.side])}
+    hidden |= {each.side for each in found if each.depth_mm >= max(least_mm, REACH_MM)}
     hidden -= {each.side for each in reported}
     figures = dict.fromkeys(FLUID_PARTS, 0) | {each.side: round(each.volume_ml) for each in found}
     volumes = {f"{side}_fluid_ml": volume_ml for side, volume_ml in figures.items() if side not in hidden}
     if findings:
         state = State.PRESENT if any(each.state is State.PRESENT for each in findings) else State.UNCERTAIN
-        limitations = tuple(f"Cannot exclude {side} pleural fluid behind dense lung." for side in sorted(hidden))
+        limitations = tuple(f"Cannot exclude {side} pleural fluid beside dense tissue." for side in sorted(hidden))
         return Outcome(state, probability, findings=findings, figures=volumes, limitations=limitations)
     if hidden:
         return Outcome(State.NOT_ASSESSED, reason=DENSE_BACK)

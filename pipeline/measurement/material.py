@@ -15,6 +15,7 @@ HOMES = (Region.HEART, Region.MEDIASTINUM, Region.BONE, Region.ABDOMEN, Region.B
 """A device is filed under the first of these that holds a fair share of it. The segmenter takes metal for bone."""
 KIND_HOMES = {Kind.STERNAL_WIRES: Region.BONE, Kind.LEADS: Region.HEART}
 FAIR_SHARE = 0.25
+MORE_METAL = "Cannot exclude other hardware."
 MIDLINE_MM = 40
 """Ours. What comes nearer than this to the middle of the lungs has no side."""
 
@@ -35,7 +36,9 @@ def medical_material(chest: Chest) -> Outcome:
         middle = chest.mediastinum
         findings.append(_finding(Region.MEDIASTINUM, middle.mask_of(chest.catheters), middle.grid, None))
     if findings:
-        return Outcome(State.PRESENT, 1, findings=tuple(findings))
+        return Outcome(
+            State.PRESENT, 1, findings=tuple(findings), limitations=(MORE_METAL,) if chest.metal.doubt else ()
+        )
     if chest.metal.doubt:
         return Outcome(State.NOT_ASSESSED, reason=chest.metal.doubt)
     return Outcome(State.ABSENT, 0, reach="of metal density")

@@ -50,6 +50,7 @@ NEED_THE_DETECTOR = frozenset(
 )
 _FOUND_BY_THE_DETECTOR = (Condition.LUNG_NODULE, Condition.PLEURAL_EFFUSION)
 AIR_ALERT = "Possible {side} pneumothorax: a crescent of air lies between the lung and the chest wall."
+AIR_SPACE = "Cannot exclude a {side} pneumothorax: a large air space lies at the chest wall."
 AIR_CHECK_FAILED = "The check for large air spaces against the chest wall failed."
 
 
@@ -61,6 +62,12 @@ def measure(
     outcomes = {condition: _outcome(condition, chest) for condition in _MEASUREMENTS if condition in conditions}
     air_ml = _pleural_air_ml(chest) if pleural_air else {}
     limitations = [*([AIR_CHECK_FAILED] if air_ml is None else []), *scan.limitations]
+    if pleural_air and air_ml is not None and not _tells_of_air_spaces(outcomes):
+        limitations += [
+            AIR_SPACE.format(side=side)
+            for side, air in chest.air_spaces.items()
+            if air.doubtful.any() and side not in air_ml
+        ]
     limitations += [sentence for outcome in outcomes.values() for sentence in outcome.limitations]
     sure_first = sorted(outcomes.values(), key=lambda outcome: outcome.state is not State.PRESENT)
     return Evidence(
@@ -93,6 +100,11 @@ def _outcome(condition: Condition, chest: Chest) -> Outcome:
     if outcome.state is State.ABSENT and condition is not Condition.CARDIOMEGALY:
         return _within_view(outcome, chest)
     return outcome
+
+
+def _tells_of_air_spaces(outcomes: Mapping[Condition, Outcome]) -> bool:
+    """Emphysema has a finding for each, unless it was switched off or could not be measured."""
+    return Condition.EMPHYSEMA in outcomes and bool(outcomes[Condition.EMPHYSEMA].findings)
 
 
 def _obstacle(region: Region, anatomy: Anatomy) -> str | None:

@@ -1,6 +1,5 @@
 """Nodules and masses, from the lesions that the detector outlined."""
 
-from pipeline.detection.detector import MOST_CANDIDATES
 from pipeline.evidence import Finding
 from pipeline.lesion import Lesion
 from pipeline.measurement.chest import Chest
@@ -17,7 +16,7 @@ REACH_SLICES = 2
 MAY_BE_AIRLESS = "it may be consolidation or collapse"
 PARTLY_AIRLESS = "part of it may be airless lung"
 IN_A_WIDER_PROCESS = "it may be part of the wider opacity"
-TOO_MANY = "There are more nodules than were measured."
+TOO_MANY = "Cannot exclude more nodules than were measured."
 
 
 def nodules(chest: Chest) -> Outcome:
@@ -31,7 +30,7 @@ def nodules(chest: Chest) -> Outcome:
     probability = round(max((lesion.probability for lesion, _ in sizeable), default=0), 3)
     if findings:
         is_sure = any(each.state is State.PRESENT for each in findings)
-        limitations = (TOO_MANY,) if len(lesions) >= 0.8 * MOST_CANDIDATES else ()
+        limitations = (TOO_MANY,) if chest.anatomy.has_more_lesions else ()
         state = State.PRESENT if is_sure else State.UNCERTAIN
         return Outcome(state, probability, findings=findings, limitations=limitations)
     if chest.has_widespread_opacity or any(each.has_dense_patch for each in chest.patches):

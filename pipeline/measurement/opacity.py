@@ -7,6 +7,7 @@ from pipeline.evidence import Finding
 from pipeline.measurement.chest import Chest
 from pipeline.measurement.lung import Lung
 from pipeline.measurement.outcome import Outcome, extent_of, score
+from pipeline.measurement.patches import PATCHY_ML
 from pipeline.measurement.shapes import innermost
 from pipeline.outline import Outline, OutlinedFinding
 from pipeline.terms import Condition, Extent, Region, State
@@ -14,8 +15,7 @@ from pipeline.volume import Mask
 
 GROUND_GLASS_ML = (8, 30)
 """In one lung: from the first it is uncertain, and from the second present."""
-CONSOLIDATION_ML = (4, 10)
-PATCHY_ML = 4
+CONSOLIDATION_ML = (2, 10)
 REACH = "larger than 3 cm"
 
 

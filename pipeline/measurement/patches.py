@@ -28,7 +28,8 @@ VESSEL_HU = -250
 PATCHY_HU = -300
 """Consolidation that is too thin or ragged to fill whole voxels reaches this."""
 ENHANCED_HU = 110
-DENSE_PATCH_ML = 4
+PATCHY_ML = 4
+"""Less than this may be vessels."""
 FADE_STEPS = 4
 
 
@@ -64,8 +65,8 @@ class Patches:
 
     @property
     def has_dense_patch(self) -> bool:
-        """Whether its consolidation is large enough to hide a tumour, or to be one."""
-        return self.lung.volume_ml(self.consolidation) >= DENSE_PATCH_ML
+        """Whether any of it is dense enough to hide a tumour, or to be one."""
+        return bool(self.consolidation.any() or self.lung.volume_ml(self.patchy) >= PATCHY_ML)
 
 
 @dataclass(frozen=True, eq=False)

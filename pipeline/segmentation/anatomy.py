@@ -45,6 +45,8 @@ class Anatomy:
     """Which one made them, unless they are from files."""
     lesions: Mapping[Side, tuple[Lesion, ...]] | None = None
     """The nodules and masses of each lung, once the detector has joined them to the masks."""
+    has_more_lesions: bool = False
+    """Than the detector had time to outline."""
 
     @classmethod
     def of_files(cls, masks: Mapping[Region, Mask], grid: Grid) -> "Anatomy":

@@ -9,6 +9,7 @@ import numpy as np
 
 from pipeline.assembly import Reading
 from pipeline.bundle import Bundle, load_bundle
+from pipeline.detection.weights import digest
 from pipeline.errors import IneligibleError, UsageError
 from pipeline.evidence import Evidence, Value
 from pipeline.model import Drafts
@@ -76,7 +77,7 @@ def read_cohort(job: Job) -> tuple[list[Subject], list[Broken]]:
     """In the cohort's order, and then the cases that gave no reference to score against."""
     bundle, cases = job.bundle, job.cohort.cases
     sources = (VERSION, bundle.manifest, bundle.reader.fingerprint, job.mask_source, *bundle.segmenter.fingerprint)
-    store = Store(job.cache / "readings", sources)
+    store = Store(job.cache / "readings", (*sources, digest(bundle.detector_folder)))
     found: dict[str, _Kept | Broken | None] = {case.name: store.get(_Kept, case.fingerprint) for case in cases}
     waiting = [case for case in cases if found[case.name] is None]
     if job.workers:

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.random import Generator
-from scipy import optimize
+from numpy.typing import NDArray
+from scipy import ndimage, optimize
 from scipy.special import log_expit
 
+from pipeline.detection.candidates import Verdict
 from pipeline.detection.detector import search
 from pipeline.detection.weights import Calibration, Networks
-from pipeline.volume import Grid, Volume
-from training.lesions.cases import Case, Label
+from pipeline.volume import Grid, Mask, Volume
+from training.lesions.cases import Case
 from training.lesions.examples import Examples
 from training.lesions.mining import is_false, on_other_slices
 
@@ -20,6 +22,8 @@ LESIONS_A_CHEST = 1
 PROTOCOLS = 4
 """Each case is read on this many slice thicknesses."""
 MOST_PATCHES = 100
+LEAST_DRAWN_MM = 5
+"""A smaller nodule would not be reported."""
 RIDGE = 1.0
 
 Features = tuple[float, float, float]
@@ -33,22 +37,29 @@ class Sample:
     false: list[Features]
     chests: int
     """The readings of whole chests that gave the false ones."""
+    lesions: int
+    """Those that were there to be found."""
 
 
 def sample(networks: Networks, cases: Sequence[Case], rng: Generator) -> Sample:
     """True candidates are lesions where they grew, and ones drawn into other cases. False ones are in whole chests."""
-    true, false, chests = list(_pasted(networks, cases, rng)), [], 0
+    true: list[Features] = []
+    false: list[Features] = []
+    chests = lesions = 0
+    for volume, inside, verdicts in _drawn(networks, cases, rng):
+        numbers, count = ndimage.label(inside, np.ones((3, 3, 3)))
+        lesions += count
+        true += _surest_in_each(verdicts, numbers, volume.grid)
     for case in (case for case in cases for _ in range(PROTOCOLS)):
         if not case.landmarks:
             continue
-        chests += case.is_chest
+        chests, lesions = chests + case.is_chest, lesions + len(case.lesions)
         lungs, grid = case.landmarks.depth_mm > 0, case.landmarks.grid
-        for verdict in search(networks, on_other_slices(case.volume, rng), lungs, grid)[1]:
-            if Label.LESION in case.label_at(verdict.candidate.position_lps_mm):
-                true.append(verdict.features)
-            elif case.is_chest and is_false(verdict.candidate, case):
-                false.append(verdict.features)
-    return Sample(true, false, chests)
+        _, verdicts = search(networks, on_other_slices(case.volume, rng), lungs, grid)
+        for lesion in case.lesions:
+            true += _surest_in_each(verdicts, lesion.mask.astype(np.int32), lesion.grid)
+        false += [each.features for each in verdicts if case.is_chest and is_false(each.candidate, case)]
+    return Sample(true, false, chests, lesions)
 
 
 def fit(found: Sample) -> Calibration:
@@ -65,12 +76,21 @@ def fit(found: Sample) -> Calibration:
     return Calibration(slopes=(finder, verifier, size), intercept=intercept)
 
 
-def _pasted(networks: Networks, cases: Sequence[Case], rng: Generator) -> Iterator[Features]:
+def _drawn(networks: Networks, cases: Sequence[Case], rng: Generator) -> Iterator[tuple[Volume, Mask, list[Verdict]]]:
     examples = Examples(cases)
     makers = examples.fine_patch_with_nodules, examples.patch_with_mass
     for patch in (make(rng) for make in makers * min(sum(len(case.lesions) for case in cases), MOST_PATCHES)):
         grid = Grid.aligned(patch.grid.shape, (patch.voxel_mm,) * 3)
-        volume, inside = Volume(patch.hu.numpy().astype(np.int16), grid), patch.lesion.numpy() > 0
-        for verdict in search(networks, volume, np.ones(grid.shape, bool), grid)[1]:
-            if inside[*np.rint(grid.index_zyx(verdict.candidate.position_lps_mm)).astype(int)]:
-                yield verdict.features
+        volume, sizes_mm = Volume(patch.hu.numpy().astype(np.int16), grid), patch.lesion.numpy()
+        lesions = ndimage.binary_opening(sizes_mm >= LEAST_DRAWN_MM)
+        yield volume, lesions, search(networks, volume, np.ones(grid.shape, bool), grid)[1]
+
+
+def _surest_in_each(verdicts: Sequence[Verdict], numbers: NDArray[np.int32], grid: Grid) -> list[Features]:
+    """One candidate for each numbered lesion that holds any. They come surest first."""
+    found: dict[int, Features] = {}
+    for verdict in verdicts:
+        index = np.rint(grid.index_zyx(verdict.candidate.position_lps_mm)).astype(int)
+        if ((index >= 0) & (index < grid.shape)).all() and (number := int(numbers[*index])):
+            found.setdefault(number, verdict.features)
+    return list(found.values())

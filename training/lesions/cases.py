@@ -120,10 +120,6 @@ class Case:
     def volume(self) -> Volume:
         return Volume(self.hu, self.grid)
 
-    def label_at(self, position_lps_mm: tuple[float, float, float]) -> Label:
-        index = np.clip(np.rint(self.grid.index_zyx(position_lps_mm)).astype(int), 0, np.array(self.grid.shape) - 1)
-        return Label(int(self.labels[tuple(index)]))
-
 
 def case_folders(folder: Path) -> list[Path]:
     if not folder.is_dir():

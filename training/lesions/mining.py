@@ -7,6 +7,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 from pipeline.detection.candidates import Candidate, Marks, find_candidates
+from pipeline.detection.detector import SURE_LOGIT
 from pipeline.detection.weights import Network
 from pipeline.segmentation.resampling import bounding_box, cropped, regrid, volume_on
 from pipeline.volume import Grid, Volume
@@ -14,12 +15,11 @@ from training.lesions.cases import Case
 from training.lesions.examples import FalseAlarm
 
 MOST_IN_A_CHEST, MOST_IN_A_CUT_OUT = 80, 5
-SURE_LOGIT = 2.5
-"""In a case whose outlines may be incomplete, a candidate this sure may well be a lesion."""
 CLEAR_MM = 4
 
 
 def false_alarms(finder: Network, case: Case, rng: Generator) -> Iterator[FalseAlarm]:
+    """Where the outlines may be incomplete, a sure candidate may well be a lesion, and is left out."""
     volume = on_other_slices(case.volume, rng)
     candidates = find_candidates(Marks.of(finder, volume, searched_in(case)))
     false = [each for each in candidates if is_false(each, case) and (case.complete or each.finder_logit < SURE_LOGIT)]

@@ -1,6 +1,5 @@
 """A trained detector as a bundle: `starter`'s manifest with the new networks, and a model card."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,12 +8,15 @@ import numpy as np
 import tomli_w
 
 from pipeline.bundles import MANIFEST, shipped
-from pipeline.detection.weights import CALIBRATION, FILES, NODULE_KINDS, Calibration
+from pipeline.detection.weights import CALIBRATION, NODULE_KINDS, Calibration, digest
+from pipeline.errors import MonteretError
 from pipeline.manifest import read_manifest
 from training.lesions.calibration import Sample
 from training.lesions.cases import Case
 
 LEAST_OF_A_KIND = 10
+LEAST_SENSITIVITY = 0.5
+"""A detector that has learnt nothing would deny every nodule."""
 _CARD = """# {name}
 
 `starter` with a lesion detector of its own, trained with `monteret train-detector` (seed {seed}, {steps} steps in
@@ -26,9 +28,10 @@ must check. It is not a medical device. It has not been tested: measure it on ot
 | Training | {training} |
 | Calibration | {calibration} |
 
-The probabilities were fitted on the calibration cases, so this table flatters them. It counts candidates of every size.
+The probabilities were fitted on the calibration cases, so this table flatters them. It counts drawn lesions too, and
+false candidates of every size.
 
-| From a probability of | True candidates kept, of {true} | False ones in a chest |
+| From a probability of | Lesions found, of {true} | False ones in a chest |
 |---|---|---|
 {points}
 """
@@ -36,24 +39,32 @@ The probabilities were fitted on the calibration cases, so this table flatters t
 
 def pack(folder: Path, name: str, plan: dict[str, int], cases: Sequence[Case], fit: Calibration, found: Sample) -> None:
     """The networks are already in the folder. The manifest is written last, since it makes the folder a bundle."""
+    true, false = (np.array([fit.probability(each) for each in side]) for side in (found.true, found.false))
+    if (kept := int(np.sum(true >= 0.25))) < LEAST_SENSITIVITY * found.lesions:
+        raise MonteretError(
+            f"the detector found only {kept} of {found.lesions} lesions in the calibration cases, so no bundle was "
+            "written: train for more --steps, with another --out"
+        )
     kinds = Counter(lesion.kind for case in cases if not case.calibrates for lesion in case.lesions)
     names_kinds = all(kinds[each] >= LEAST_OF_A_KIND for each in NODULE_KINDS)
     (folder / CALIBRATION).write_text(tomli_w.dumps(fit.model_dump() | {"names_kinds": names_kinds}))
-    true, false = (np.array([fit.probability(each) for each in side]) for side in (found.true, found.false))
     card = _CARD.format(
         **plan,
         name=name,
         training=_counts([case for case in cases if not case.calibrates]),
         calibration=_counts([case for case in cases if case.calibrates]),
-        true=len(true),
+        true=found.lesions,
         points="\n".join(
             f"| {p} | {np.sum(true >= p)} | {np.sum(false >= p) / found.chests:.1f} |" for p in (0.25, 0.5)
         ),
     )
     (folder / "README.md").write_text(card)
     manifest = read_manifest(shipped()["starter"]).model_dump(mode="json", exclude_unset=True)
-    digest = hashlib.sha256(b"".join((folder / file).read_bytes() for file in FILES)).hexdigest()
-    manifest |= {"name": name, "version": digest[:8], "trained_on": f"{len(cases)} cases, for its lesion detector"}
+    manifest |= {
+        "name": name,
+        "version": digest(folder)[:8],
+        "trained_on": f"{len(cases)} cases, for its lesion detector",
+    }
     manifest["stages"]["detector"] = "own"
     (folder / MANIFEST).write_text(tomli_w.dumps(manifest))
 

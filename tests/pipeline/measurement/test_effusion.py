@@ -46,4 +46,4 @@ def test_fluid_is_reported_beside_a_doubtful_lung_and_is_not_denied_there(phanto
 def test_one_sides_effusion_does_not_clear_the_other_side(phantom):
     evidence = flooded(phantom, 30).painted(phantom.left & (phantom.y > 20), 8).measured(EFFUSION)
     assert "left_fluid_ml" not in evidence.measurements[Region.PLEURA]
-    assert evidence.limitations == ("Cannot exclude left pleural fluid behind dense lung.",)
+    assert evidence.limitations == ("Cannot exclude left pleural fluid beside dense tissue.",)

@@ -34,7 +34,7 @@ def reading(real_scan, real_anatomy):
         ("4dlung-113", Side.LEFT),
         ("petctdx-a0001", Side.LEFT),
         ("lung1-002", Side.RIGHT),
-        ("lung1-010", Side.LEFT),
+        ("lung1-010", Side.RIGHT),
     ],
 )
 def test_the_annotated_lesion_has_a_finding_of_its_size_inside_it(ct, reading, name, side):

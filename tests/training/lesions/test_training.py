@@ -8,10 +8,10 @@ import torch
 
 from pipeline.bundle import load_bundle
 from pipeline.detection.candidates import sampled
-from pipeline.errors import UsageError
+from pipeline.errors import MonteretError, UsageError
 from pipeline.scan.nifti import write_nifti
 from pipeline.volume import Grid
-from training.lesions import calibration
+from training.lesions import calibration, packing, run
 from training.lesions.cases import load_case
 from training.lesions.examples import Examples
 from training.lesions.learner import Learner
@@ -38,7 +38,9 @@ def cut_out(tmp_path):
     return write_cut_out(tmp_path / "cases" / "one", 'kinds = {1 = "solid"}\ncalibration = false')
 
 
-def test_it_trains_a_bundle_that_serves_and_refuses_to_resume_on_other_cases(tmp_path, cut_out, monkeypatch):
+def test_it_writes_a_bundle_only_of_a_detector_that_has_learnt_and_resumes_only_on_its_own_cases(
+    tmp_path, cut_out, monkeypatch
+):
     volume = simulate(1, (), (5, 3, 3)).scan.volume
     for role in ("true", "false"):
         (chest := cut_out.with_name(f"chest-{role}")).mkdir()
@@ -47,6 +49,11 @@ def test_it_trains_a_bundle_that_serves_and_refuses_to_resume_on_other_cases(tmp
         (chest / "case.toml").write_text(f"calibration = {role}")
     write_cut_out(cut_out.with_name("two"), "calibration = true")
     monkeypatch.setattr(calibration, "PROTOCOLS", 1)
+    with pytest.raises(MonteretError, match="found only"):
+        train(cut_out.parent, tmp_path, "site", Plan(seed=0, steps=2, rounds=1), workers=0)
+    assert not (tmp_path / "bundle" / "manifest.toml").exists()
+    monkeypatch.setattr(packing, "LEAST_SENSITIVITY", 0)
+    monkeypatch.setattr(run, "export", lambda *_: None)  # They are there already, and it takes seconds.
     folder = train(cut_out.parent, tmp_path, "site", Plan(seed=0, steps=2, rounds=1), workers=0)
 
     bundle = load_bundle(str(folder))
@@ -87,7 +94,7 @@ def test_training_samples_a_scan_as_serving_does():
 def test_a_fit_gives_the_probabilities_that_made_its_sample():
     rng = np.random.default_rng(0)
     true, false = ([(each, 0, 0) for each in rng.normal(mean, 1, count)] for mean, count in ((1, 500), (-1, 4000)))
-    fitted = calibration.fit(calibration.Sample(true, false, chests=1000))
+    fitted = calibration.fit(calibration.Sample(true, false, chests=1000, lesions=500))
     # One lesion and four false candidates a chest, so the odds are exp(2x) / 4.
     assert [fitted.probability((x, 0, 0)) for x in (0, 1)] == pytest.approx([0.2, 0.65], abs=0.05)
 
