@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
-from scipy.special import logit, softmax
+from scipy.special import expit, logit, softmax
 
 from pipeline.detection.weights import Field, Network
 from pipeline.segmentation.resampling import cropped, regrid, volume_on
@@ -18,7 +18,9 @@ VOXEL_MM = 1.5
 """The finder's."""
 STRIDE = 16
 """Each side of the finder's input is a multiple of this."""
-FAINTEST_PROBABILITY = 0.1
+FAINTEST_PROBABILITY, FAINTEST_SMALL_PROBABILITY = 0.03, 0.1
+BROAD_ML = 3
+"""A broad mark is smoothed, since a faint one falls into fragments."""
 VIEW_VOXELS = 32
 """Along each side of the verifier's cube."""
 VIEW_DIAMETERS = 2.4
@@ -84,12 +86,17 @@ class Verdict:
 
 
 def find_candidates(marks: Marks) -> list[Candidate]:
-    """Surest first. A faint mark is outlined at half its own height."""
+    """Surest first. Each is outlined at half its own height."""
     found = []
     for box, faint in _pieces(marks.lesion > logit(FAINTEST_PROBABILITY)):
-        peak = float(marks.lesion[box][faint].max())
-        edge = min(0.0, float(logit(0.5 / (1 + np.exp(-peak))) * (peak < 2)))
-        shifted, grid = marks.lesion[box] - np.float32(edge), cropped(marks.grid, box)
+        heights, grid = marks.lesion[box], cropped(marks.grid, box)
+        if np.count_nonzero(faint) * grid.voxel_ml >= BROAD_ML:
+            heights = logit(ndimage.gaussian_filter(expit(heights), 1).clip(1e-5, 1 - 1e-5))
+        elif heights[faint].max() < logit(FAINTEST_SMALL_PROBABILITY):
+            continue
+        peak = float(heights[faint].max())
+        edge = float(logit(expit(peak) / 2))
+        shifted = heights - np.float32(edge)
         for part, piece in _pieces(faint & (shifted > 0)):
             logits = np.where(piece, shifted[part], -np.abs(shifted[part]))
             found.append(Candidate(cropped(grid, part), logits, float(np.quantile(logits[piece], 0.75)) + edge))
@@ -128,7 +135,7 @@ def ball_diameter_mm(volume_ml: float) -> float:
 
 def _pieces(mask: NDArray[np.bool_]) -> Iterator[tuple[tuple[slice, ...], NDArray[np.bool_]]]:
     """Each connected piece, in a box with a margin of two voxels."""
-    labels, _ = ndimage.label(mask)
+    labels, _ = ndimage.label(mask, np.ones((3, 3, 3)))
     for label, tight in enumerate(ndimage.find_objects(labels), start=1):
         box = tuple(slice(max(each.start - 2, 0), each.stop + 2) for each in tight)
         yield box, labels[box] == label

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from pipeline.segmentation.tissue import FAT_HU
 from training.lesions.cases import Case, Outlined
 from training.lesions.patch import Patch, blurred, filtered, resampled, turned_cube
 
@@ -59,7 +60,9 @@ def draw_solid(patch: Patch, centre_zyx: ArrayLike, diameter_mm: float) -> bool:
     room = _room_for_mass(patch, there) if is_mass else (depth_mm > 1) | ((depth_mm > -2) & (background < 20))
     share = (within_mm / (patch.voxel_mm * rng.uniform(1, 2.5)) + 0.5).clamp(0, 1) * room
     inside, whole = (share > 0.5) & (is_mass | (depth_mm > -0.5)), float((within_mm > 0).sum())
-    if inside.sum() < max(0.35 * whole, 2) or (inside & (background < AERATED_HU)).sum() < 0.12 * inside.sum():
+    # It must show: in place of air, or of the fat and the enhanced vessels of the mediastinum.
+    shows = inside & ((background < FAT_HU[1]) | ((background > ENHANCED_HU) & (depth_mm < 0)))
+    if inside.sum() < max(0.25 * whole, 2) or shows.sum() < 0.18 * inside.sum():
         return False
     own_hu = rng.uniform(15, 75) + rng.uniform(0, 14) * patch.noise(rng.uniform(6, 20), background.shape)
     own_hu += rng.uniform(3, 18) * patch.noise(rng.uniform(1, 2.5), background.shape)
@@ -78,7 +81,7 @@ def draw_solid(patch: Patch, centre_zyx: ArrayLike, diameter_mm: float) -> bool:
 
 def _room_for_mass(patch: Patch, there: tuple[slice, ...]) -> Tensor:
     rng, hu, depth_mm = patch.rng, patch.hu[there], patch.depth_mm[there]
-    beyond = patch.invadable[there] & (depth_mm > -rng.uniform(5, 30)) & (hu < 400)
+    beyond = patch.invadable[there] & (depth_mm > -rng.uniform(10, 35)) & (hu < 400)
     wall_mm = rng.uniform(3, 15) if rng.random() < 0.2 else 0
     room = (depth_mm > 1) | beyond | ((depth_mm > -2) & (hu < 20)) | ((depth_mm > -wall_mm) & (hu < ENHANCED_HU))
     if rng.random() < 0.7:

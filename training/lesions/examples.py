@@ -20,9 +20,10 @@ from training.lesions.patch import Patch, turned_cube
 PATCH_VOXELS = 64
 FINE_PATCH_VOXELS = 88
 THICKEST_SLICE_MM = 8
+LUMEN_HU = -800
 UNKNOWN_KIND = -1
 RARE_KIND_WEIGHT = 2
-_MASS_SITES = ("hilum",) * 4 + ("central", "pleura") * 2 + ("lung", "dense")
+_MASS_SITES = ("hilum",) * 6 + ("central", "pleura") * 2 + ("lung", "dense")
 _NODULE_SITES = ("lung",) * 6 + ("dense",) * 3 + ("pleura",) * 2 + ("central",)
 
 Position = NDArray[np.float64]
@@ -80,7 +81,7 @@ class Examples:
         place = _site(case, rng.choice(_MASS_SITES), rng)
         patch = self._patch(case, place, rng)
         patch.lesion.zero_()
-        self._add_mass(patch, patch.grid.index_zyx(place), rng.uniform(22, 80))
+        self._add_mass(patch, patch.grid.index_zyx(place), 22 * 4 ** rng.random())
         drawing.rescan(patch, THICKEST_SLICE_MM)
         return patch
 
@@ -120,6 +121,12 @@ class Examples:
 
     def _add_mass(self, patch: Patch, centre: Position, diameter_mm: float) -> bool:
         rng = patch.rng
+        if (
+            patch.size > VIEW_VOXELS
+            and rng.random() < 0.55
+            and _add_cuff(patch, centre, min(diameter_mm, rng.uniform(26, 55)))
+        ):
+            return True
         large = [each for each in self._donors if diameter_mm / 1.8 < each[1].diameter_mm < diameter_mm * 1.3]
         for _ in range(3):
             if large and rng.random() < 0.3:
@@ -148,7 +155,7 @@ class Examples:
     def _view_of_drawn_lesion(self, rng: Generator) -> tuple[Patch, Kind | None] | None:
         case, (donor, lesion, diameter_mm), choice = self._background(rng), self._donor(rng), rng.random()
         if choice < 0.24:
-            diameter_mm = float(np.exp(rng.uniform(np.log(20), np.log(100))))
+            diameter_mm = 20 * 5 ** rng.random() ** 1.3
         site = rng.choice(_MASS_SITES if choice < 0.24 else _NODULE_SITES)
         place = _site(case, site, rng) + rng.normal(0, 0.25 * diameter_mm, 3)
         patch = self._view(case, place, diameter_mm, rng)
@@ -232,6 +239,15 @@ class Examples:
         subsolid = (Kind.PART_SOLID, Kind.GROUND_GLASS)
         weights = np.array([RARE_KIND_WEIGHT if lesion.kind in subsolid else 1 for _, lesion in self._donors])
         return np.asarray(weights / weights.sum())
+
+
+def _add_cuff(patch: Patch, near: Position, diameter_mm: float) -> bool:
+    """A tumour round a central bronchus, if one is near."""
+    lumen = np.argwhere(((patch.hu < LUMEN_HU) & (patch.depth_mm < -1) & patch.invadable).numpy())
+    lumen = lumen[np.linalg.norm(lumen - near, axis=1) * patch.voxel_mm < 20]
+    if not len(lumen):
+        return False
+    return drawing.draw_solid(patch, (patch.rng.choice(lumen) + near) / 2, diameter_mm)
 
 
 def _site(case: Case, name: str, rng: Generator) -> Position:
