@@ -11,7 +11,7 @@ STARTER = (shipped()["starter"] / MANIFEST).read_text()
 def test_a_folder_is_a_bundle(tmp_path):
     (tmp_path / MANIFEST).write_text(STARTER.replace('"starter"', '"ours"').replace('"emphysema", ', ""))
     bundle = load_bundle(str(tmp_path))
-    assert str(bundle.name) == "ours 1"
+    assert str(bundle.name) == "ours 2"
     assert set(load_bundle("starter").manifest.conditions) - set(bundle.manifest.conditions) == {"emphysema"}
 
 

@@ -13,6 +13,8 @@ from tests.support.evidence import measured, nodule
 def test_findings_are_ranked_and_keep_their_outlines(reader):
     outline = Outline(np.ones((1, 1, 1), bool), Grid.aligned((1, 1, 1), (1, 1, 1)))
     evidence = measured(nodule(6), OutlinedFinding(**nodule(40).model_dump(), outline=outline))
-    bundle = SimpleNamespace(measure=lambda *_: evidence, model=MeasurementsAlone(AttributeEmbedder(reader)))
+    bundle = SimpleNamespace(
+        detect=lambda *_: None, measure=lambda *_: evidence, model=MeasurementsAlone(AttributeEmbedder(reader))
+    )
     reading = Pipeline(bundle, retriever=None).read(None, None, Stopwatch())
     assert (reading.evidence.findings, reading.outlines) == ((nodule(40), nodule(6)), (outline, None))

@@ -76,7 +76,7 @@ def test_it_is_served_without_pytorch():
 def test_a_bundle_with_damaged_weights_of_its_own_is_refused_at_the_start(tmp_path):
     folder = shutil.copytree(shipped()["starter"], tmp_path / "site")
     manifest = folder / "manifest.toml"
-    manifest.write_text(manifest.read_text().replace('detector = "starter"', 'detector = "own"'))
+    manifest.write_text(manifest.read_text().replace("[stages]", '[stages]\ndetector = "own"'))
     (folder / FINDER).write_bytes((folder / FINDER).read_bytes()[:1000])
     with pytest.raises(UsageError, match=r"finder\.onnx is missing, damaged"):
         load_bundle(str(folder)).with_segmenter(SegmenterSettings())

@@ -68,7 +68,13 @@ def test_a_mass_is_reported_though_the_lung_mask_is_in_doubt(phantom):
 
 @pytest.mark.parametrize(
     ("probability", "density", "states"),
-    [(0.99, 1, [State.PRESENT]), (0.8, 1, [State.UNCERTAIN]), (0.99, 0.3, [State.UNCERTAIN]), (0.5, 1, [State.UNCERTAIN]), (0.4, 0.3, [])],
+    [
+        (0.99, 1, [State.PRESENT]),
+        (0.8, 1, [State.UNCERTAIN]),
+        (0.99, 0.3, [State.UNCERTAIN]),
+        (0.5, 1, [State.UNCERTAIN]),
+        (0.4, 0.3, []),
+    ],
 )
 def test_amid_a_pneumonia_only_a_very_probable_solid_lesion_is_present(phantom, probability, density, states):
     evidence = in_pneumonia(phantom).with_lesion((55, -15, 0), 14, probability, density).measured(NODULE)
