@@ -13,8 +13,8 @@ SOLID_SHARE = 0.85
 """Ours. Open bronchi and ground glass leave a pneumonia less."""
 BULKY_MM = 20
 """Ours. From here a lesion may be airless lung, and no longer a vessel."""
-BURIED_EXPOSURE = 0.25
-"""Ours. A mass with less of its surface against aerated lung may end in collapsed lung, which measures the same."""
+BURIED_EXPOSURE, FREE_EXPOSURE = 0.4, 0.8
+"""Ours. Shares of a lesion's surface against aerated lung. A buried mass merges with collapse or the mediastinum."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,10 @@ class Lesion:
     @property
     def is_buried(self) -> bool:
         return self.exposure < BURIED_EXPOSURE
+
+    @property
+    def stands_free(self) -> bool:
+        return self.exposure >= FREE_EXPOSURE
 
     @property
     def volume_ml(self) -> float:

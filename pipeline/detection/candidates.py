@@ -1,7 +1,7 @@
 """Candidate lesions: the finder marks them in the whole chest, and the verifier looks at each closely."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -21,6 +21,9 @@ STRIDE = 16
 FAINTEST_PROBABILITY, FAINTEST_SMALL_PROBABILITY = 0.03, 0.1
 BROAD_ML = 3
 """A broad mark is smoothed, since a faint one falls into fragments."""
+TILE_VOXELS, TILE_RIM_VOXELS = 64, 8
+HILAR_TILES_MM = tuple((z, 0, x) for z in (-20, 20) for x in (-35, 0, 35))
+"""Ours. From the middle of the lungs, in (z, y, x) order."""
 VIEW_VOXELS = 32
 """Along each side of the verifier's cube."""
 VIEW_DIAMETERS = 2.4
@@ -47,6 +50,20 @@ class Marks:
         z, y, x = (slice(each // 2, each // 2 + size) for each, size in zip(missing, hu.shape, strict=True))
         lesion, fluid = finder(padded.astype(np.float32)[None, None])[0][0, :, z, y, x]
         return cls(grid, hu, lesion, fluid)
+
+    def with_second_look(self, finder: Network, centre_lps_mm: ArrayLike) -> Self:
+        """The hila are read again in tiles of the size that the finder learnt on, where it is more sensitive."""
+        total, count = np.zeros_like(self.lesion), np.zeros(self.hu.shape, np.uint8)
+        middle = (slice(TILE_RIM_VOXELS, -TILE_RIM_VOXELS),) * 3
+        for offset_mm in HILAR_TILES_MM:
+            first = np.rint(self.grid.index_zyx(centre_lps_mm) + np.divide(offset_mm, VOXEL_MM) - TILE_VOXELS / 2)
+            first = np.clip(first, 0, np.subtract(self.hu.shape, TILE_VOXELS)).astype(int)
+            tile = tuple(map(slice, first, first + TILE_VOXELS))
+            total[tile][middle] += finder(self.hu[tile].astype(np.float32)[None, None])[0][0, 0][middle]
+            count[tile][middle] += 1
+        lesion, seen = self.lesion.copy(), count > 0
+        lesion[seen] = np.maximum(lesion[seen], total[seen] / count[seen])
+        return replace(self, lesion=lesion)
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from pipeline.detection.outlining import outlined
 from pipeline.detection.weights import CALIBRATION, Calibration, Networks
 from pipeline.lesion import Lesion
 from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS, Anatomy
-from pipeline.segmentation.resampling import bounding_box, cropped
+from pipeline.segmentation.resampling import bounding_box, cropped, mask_on
 from pipeline.volume import Grid, Mask, Volume
 
 SEARCH_MARGIN_MM = 10
@@ -22,10 +22,12 @@ SULCUS_MM = 24
 """Fluid lies farther than that under the lungs and behind them."""
 BESIDE_LUNG_MM = 6
 """A lesion that lies farther than this from the lungs' outline is some other organ's."""
+LEAST_CHEST_MM = 120
 MOST_CANDIDATES = 96
 SURE_LOGIT = 2.5
 """Of the finder. Most candidates above it are lesions."""
 LEAST_DIAMETER_MM = 3
+OVERLAP_SHARE = 0.25
 LEAST_PROBABILITY = 0.02
 
 
@@ -43,12 +45,12 @@ class Detector:
         return replace(detected, has_more_lesions=is_cut)
 
     def lesions(self, volume: Volume, verdicts: Sequence[Verdict]) -> tuple[Lesion, ...]:
-        """Most probable first. Of two that lie in each other, the more probable stays."""
+        """Most probable first. Of two that overlap, the more probable stays."""
         scored = sorted(((self.calibration.probability(v.features), v) for v in verdicts), key=lambda each: -each[0])
         found: list[Lesion] = []
         for probability, verdict in scored:
             lesion = outlined(verdict, probability, volume) if probability >= LEAST_PROBABILITY else None
-            if lesion and not any(_holds(each.mask, each.grid, lesion.position_lps_mm) for each in found):
+            if lesion and not any(_overlaps(lesion, each) for each in found):
                 found.append(lesion if self.calibration.names_kinds else replace(lesion, kind=None))
         return tuple(found)
 
@@ -59,6 +61,11 @@ def search(networks: Networks, volume: Volume, lungs: Mask, grid: Grid) -> tuple
     near, far = (bounding_box(lungs, round(each / grid.spacing_mm[1])) for each in (SEARCH_MARGIN_MM, SULCUS_MM))
     box = slice(far[0].start, near[0].stop), slice(near[1].start, far[1].stop), near[2]
     marks = Marks.of(networks.finder, volume, cropped(grid, box))
+    if min(np.multiply(marks.grid.shape, marks.grid.spacing_mm)) >= LEAST_CHEST_MM:
+        z, y, _ = 2 * np.argwhere(lungs[::2, ::2, ::2]).mean(axis=0)
+        marks = marks.with_second_look(
+            networks.finder, grid.position_lps_mm((z, y, (near[2].start + near[2].stop - 1) / 2))
+        )
     sizeable = (each for each in find_candidates(marks) if each.diameter_mm >= LEAST_DIAMETER_MM)
     candidates = [each for each in sizeable if _is_beside(each, lungs, grid)][:MOST_CANDIDATES]
     return marks, list(verify(networks.verifier, volume, candidates))
@@ -77,6 +84,8 @@ def _is_beside(candidate: Candidate, lungs: Mask, grid: Grid) -> bool:
     return bool(lungs[*around.T].any())
 
 
-def _holds(mask: Mask, grid: Grid, position_lps_mm: tuple[float, float, float]) -> bool:
-    index = np.rint(grid.index_zyx(position_lps_mm)).astype(int)
-    return bool(((index >= 0) & (index < grid.shape)).all() and mask[tuple(index)])
+def _overlaps(one: Lesion, other: Lesion) -> bool:
+    if np.linalg.norm(np.subtract(one.position_lps_mm, other.position_lps_mm)) > one.axes.long_mm + other.axes.long_mm:
+        return False
+    shared = np.count_nonzero(one.mask & mask_on(other.mask, other.grid, one.grid))
+    return bool(shared > OVERLAP_SHARE * min(np.count_nonzero(one.mask), np.count_nonzero(other.mask)))

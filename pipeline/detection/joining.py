@@ -12,14 +12,16 @@ from pipeline.detection.candidates import Marks
 from pipeline.lesion import Lesion
 from pipeline.segmentation import morphology as shape
 from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS, Anatomy, Part
-from pipeline.segmentation.resampling import mask_on
-from pipeline.segmentation.tissue import AERATED_HU
+from pipeline.segmentation.resampling import mask_on, volume_on
+from pipeline.segmentation.tissue import AERATED_HU, HAZY_HU
 from pipeline.terms import Region, Side
-from pipeline.volume import Mask
+from pipeline.volume import Mask, Volume
 
 LEAST_POOL_ML = 2
-FAINTEST_FLUID = 0.1
+FAINTEST_FLUID = 0.25
 """A sure pool is followed out to this probability, since its thin edges are marked faintly."""
+WALL_ABOVE_POOL_HU = 28
+"""The marks run on into the wall, which is denser by this much."""
 MOST_BEFORE_LUNG = 0.25
 UNEXPLAINED_ML = 20
 EACH_SIDE_ML = 50
@@ -52,8 +54,12 @@ def joined(anatomy: Anatomy, lesions: Sequence[Lesion], marks: Marks) -> Anatomy
     parts[Part.LEFT_LUNG] = parts[Part.LEFT_LUNG] & ~fluid
     parts[Part.RIGHT_LUNG] = parts[Part.RIGHT_LUNG] & ~fluid & ~parts[Part.LEFT_LUNG]
     lungs = parts[Part.LEFT_LUNG] | parts[Part.RIGHT_LUNG]
+    # The region takes in the rim whose voxels are part air. The parts, which are measured, end halfway through it.
+    hazy = mask_on(marks.hu < HAZY_HU, marks.grid, anatomy.grid) & ~anatomy.regions[Region.TRACHEA_BRONCHI]
+    lungs |= shape.dilated(lungs, shape.VOXEL_MM) & hazy & ~fluid
     regions = {region: mask & ~lungs & ~fluid for region, mask in anatomy.regions.items()}
-    regions |= {Region.LUNG: lungs, Region.PLEURA: regions[Region.PLEURA] | fluid}
+    rind = shape.dilated(lungs, shape.VOXEL_MM) & parts[Part.BODY] & ~lungs & ~np.any([*regions.values()], axis=0)
+    regions |= {Region.LUNG: lungs, Region.PLEURA: regions[Region.PLEURA] | fluid | rind}
     found = {side: tuple(each) for side, each in by_side.items()}
     return replace(anatomy, regions=regions, parts=parts, doubts=doubts, lesions=found)
 
@@ -67,10 +73,12 @@ def _pools(anatomy: Anatomy, marks: Marks) -> Iterator[tuple[Mask, bool]]:
     lungs = anatomy.regions[Region.LUNG]
     fluid = shape.touching(shape.touching(faint, sure), shape.dilated(lungs, BESIDE_LUNG_MM))
     before_lung = shape.beyond(lungs & mask_on(marks.hu < AERATED_HU, marks.grid, anatomy.grid), 1, -1)
+    smooth_hu = shape.blurred(volume_on(Volume(marks.hu, marks.grid), anatomy.grid).hu, 1.2)
     on_left = _leftward_mm(anatomy) > 0
     labels, count = ndimage.label(fluid)
     for label in range(1, count + 1):
         pool = labels == label
+        pool &= smooth_hu < np.median(smooth_hu[pool]) + WALL_ABOVE_POOL_HU
         # Two effusions can meet in front of the spine.
         is_both = min(map(shape.millilitres, halves := (pool & on_left, pool & ~on_left))) >= EACH_SIDE_ML
         for each in halves if is_both else (pool,):

@@ -22,6 +22,7 @@ ONLY_CALCIUM_HU = 500
 """No enhanced nodule is as dense."""
 UNMIXED_SLICES = 4
 """A lesion that spans fewer shares even its core with the lung."""
+LEAST_TRIMMED_MM, LOOSE_RIM_MM, LOOSE_RIM_HU = 18, 3, -600
 BLURRED_EDGE_MM = 4
 OUTSIDE_LOGIT = -10.0
 
@@ -48,6 +49,9 @@ def _measured(mask: Mask, hu: Field, grid: Grid, verdict: Verdict, probability: 
     in_slice = np.ones((1, 3, 3), bool)
     depth_mm = ndimage.distance_transform_edt(mask, grid.spacing_mm)
     attenuation_hu = float(np.median(hu[depth_mm >= depth_mm.max() / 2]))
+    if attenuation_hu > HAZY_HU and verdict.candidate.diameter_mm > LEAST_TRIMMED_MM:
+        # The networks learnt masses from loose outlines.
+        mask = mask & ((depth_mm > LOOSE_RIM_MM) | (ndimage.uniform_filter(hu, (1, 3, 3)) > LOOSE_RIM_HU))
     edge = ndimage.binary_dilation(mask, in_slice, iterations=2)
     shell = hu[ndimage.binary_dilation(edge, in_slice, iterations=2) & ~edge]
     slices = int(np.count_nonzero(mask.any(axis=(1, 2))))

@@ -24,7 +24,7 @@ GREATEST_DOUBTFUL_SHARE = 0.25
 REACH = "of more than minimal extent"
 BY_CONTRAST = "contrast in the blood hides calcium"
 BY_DEVICE = "a device between the lungs looks like calcium"
-BY_DENSITY = "a density there could not be placed"
+BY_DENSITY = "a central density could not be placed"
 UNREAD_MM3 = 500
 THICKEST_SLICE_MM = 5
 """Both are ours. Beyond them no negative is given."""

@@ -14,9 +14,9 @@ REACH_MM = 8
 REACH_SLICES = 2
 """Ours. A nodule that spans fewer slices merges with the vessels beside it."""
 MAY_BE_AIRLESS = "it may be consolidation or collapse"
-PARTLY_AIRLESS = "part of it may be airless lung"
+PARTLY_AIRLESS = "its extent is unclear, and part of it may be airless lung"
 IN_A_WIDER_PROCESS = "it may be part of the wider opacity"
-TOO_MANY = "Cannot exclude more nodules than were measured."
+TOO_MANY = "Cannot exclude further nodules."
 
 
 def nodules(chest: Chest) -> Outcome:
@@ -26,11 +26,12 @@ def nodules(chest: Chest) -> Outcome:
     least_mm = chest.thresholds.nodule_diameter_mm
     lesions = [(lesion, lung) for lung in chest.lungs for lesion in chest.lesions[lung.side]]
     sizeable = [(lesion, lung) for lesion, lung in lesions if lesion.axes.diameter_mm >= least_mm - 0.5]
-    findings = tuple(_finding(lesion, lung, chest) for lesion, lung in sizeable)
+    told = _apart_from_the_opacity(sizeable, chest) if chest.has_widespread_opacity else sizeable
+    findings = tuple(_finding(lesion, lung, chest) for lesion, lung in told)
     probability = round(max((lesion.probability for lesion, _ in sizeable), default=0), 3)
     if findings:
         is_sure = any(each.state is State.PRESENT for each in findings)
-        limitations = (TOO_MANY,) if chest.anatomy.has_more_lesions else ()
+        limitations = (TOO_MANY,) if chest.anatomy.has_more_lesions or len(told) < len(sizeable) else ()
         state = State.PRESENT if is_sure else State.UNCERTAIN
         return Outcome(state, probability, findings=findings, limitations=limitations)
     if chest.has_widespread_opacity or any(each.has_dense_patch for each in chest.patches):
@@ -39,6 +40,13 @@ def nodules(chest: Chest) -> Outcome:
     has_fluid = any(chest.anatomy.parts[part].any() for part in FLUID_PARTS.values())
     where = "in aerated lung outside the hila" if has_fluid else "outside the hila"
     return Outcome(State.ABSENT, probability, reach=f"of solid type and {reach_mm:.0f} mm or more {where}")
+
+
+def _apart_from_the_opacity(found: list[tuple[Lesion, Lung]], chest: Chest) -> list[tuple[Lesion, Lung]]:
+    """The sure and the free solid ones. Of the rest, which are measured as patches, only the most probable."""
+    apart = [each for each in found if chest.is_sure(each[0]) or (each[0].is_solid and each[0].stands_free)]
+    rest = sorted((each for each in found if each not in apart), key=lambda each: -each[0].probability)
+    return apart + rest[:1]
 
 
 def _finding(lesion: Lesion, lung: Lung, chest: Chest) -> Finding:

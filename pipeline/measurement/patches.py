@@ -122,7 +122,8 @@ def _times(hu: Field | float, factor: float) -> Field:
 
 def _consolidation(lung: Lung, free: Mask, airless_hu: float) -> Mask:
     airless = free & (lung.smooth_hu > airless_hu)
-    thicker_than_vessels = opened(airless & lung.interior & ~lung.hilum, 2) | opened(airless, 8)
+    beside_vessels = airless & lung.interior & ~lung.hilum & (lung.smooth_hu < ENHANCED_HU)
+    thicker_than_vessels = opened(beside_vessels, 2) | opened(airless, 8)
     return grown(_sizeable(thicker_than_vessels, lung), 2) & free & (lung.hu > SOLID_HU)
 
 

@@ -16,9 +16,9 @@ class Thresholds(BaseModel):
     """Fleischner Society 2017: a smaller solid nodule needs no routine follow-up."""
     lesion_probability: float = Field(default=0.5, ge=0.5, lt=1)
     """From here a nodule or mass is present. Under a half it would be wrong more often than right."""
-    possible_nodule_probability: float = Field(default=0.25, ge=0.02, lt=1)
+    possible_nodule_probability: float = Field(default=0.2, ge=0.02, lt=1)
     """Ours. From here a nodule is uncertain."""
-    possible_mass_probability: float = Field(default=0.1, ge=0.02, lt=1)
+    possible_mass_probability: float = Field(default=0.05, ge=0.02, lt=1)
     """Ours. The same for a lesion of 20 mm or more, which it is worse to miss."""
 
     emphysema_hu: float = Field(default=-950, ge=-1000, le=-900)

@@ -10,14 +10,13 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pipeline.detection.candidates import VIEW_VOXEL_MM, VIEW_VOXELS, VOXEL_MM, view_of
+from pipeline.detection.candidates import TILE_VOXELS, VIEW_VOXEL_MM, VIEW_VOXELS, VOXEL_MM, view_of
 from pipeline.detection.weights import NODULE_KINDS
 from pipeline.terms import Kind
 from training.lesions import drawing
 from training.lesions.cases import Case, Outlined
 from training.lesions.patch import Patch, turned_cube
 
-PATCH_VOXELS = 64
 FINE_PATCH_VOXELS = 88
 THICKEST_SLICE_MM = 8
 LUMEN_HU = -800
@@ -187,7 +186,7 @@ class Examples:
     def _patch(self, case: Case, centre: Position, rng: Generator, scale: float | None = None) -> Patch:
         scale = scale or float(np.exp(rng.uniform(-0.15, 0.25)))
         return Patch.cut(
-            case, turned_cube(case.grid, centre, PATCH_VOXELS, VOXEL_MM / scale, rng, upright=True), VOXEL_MM, rng
+            case, turned_cube(case.grid, centre, TILE_VOXELS, VOXEL_MM / scale, rng, upright=True), VOXEL_MM, rng
         )
 
     def _view(self, case: Case, centre: Position, diameter_mm: float, rng: Generator, scale: float = 0) -> Patch:
