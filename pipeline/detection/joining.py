@@ -13,7 +13,7 @@ from pipeline.lesion import Lesion
 from pipeline.segmentation import morphology as shape
 from pipeline.segmentation.anatomy import FLUID_PARTS, LUNG_PARTS, Anatomy, Part
 from pipeline.segmentation.resampling import mask_on, volume_on
-from pipeline.segmentation.tissue import AERATED_HU, HAZY_HU
+from pipeline.segmentation.tissue import AERATED_HU, FAT_HU, HAZY_HU
 from pipeline.terms import Region, Side
 from pipeline.volume import Mask, Volume
 
@@ -78,7 +78,8 @@ def _pools(anatomy: Anatomy, marks: Marks) -> Iterator[tuple[Mask, bool]]:
     labels, count = ndimage.label(fluid)
     for label in range(1, count + 1):
         pool = labels == label
-        pool &= smooth_hu < np.median(smooth_hu[pool]) + WALL_ABOVE_POOL_HU
+        if (unmixed_hu := smooth_hu[pool & (smooth_hu > FAT_HU[1])]).size:
+            pool &= smooth_hu < np.median(unmixed_hu) + WALL_ABOVE_POOL_HU
         # Two effusions can meet in front of the spine.
         is_both = min(map(shape.millilitres, halves := (pool & on_left, pool & ~on_left))) >= EACH_SIDE_ML
         for each in halves if is_both else (pool,):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.lesion import Lesion
 from pipeline.measurement.deposits import Deposit, Mediastinum
@@ -25,6 +26,8 @@ ENHANCED_BLOOD_HU = 80
 """Ours. Blood without contrast measures up to about 55 HU."""
 THIN_SLICE_MM = 3
 """Ours. Thicker slices average small holes away, and blur vessels into haze."""
+LIKE_BLOOD_HU, SURER_THAN_A_VESSEL = 20, 0.95
+"""Ours."""
 WIDESPREAD_ODDS = 0.1
 """Ours. The detector is calibrated on clear lungs, and a pneumonia holds many things that look like lesions."""
 WIDESPREAD_ML = 10
@@ -57,7 +60,11 @@ class Chest:
         """Amid widespread opacity, a doubtful lesion counts as one more patch of it."""
         if not self.has_widespread_opacity:
             return self._patches_beside_detected
-        return self._patches_beside({side: tuple(filter(self.is_sure, found)) for side, found in self.lesions.items()})
+        apart = {
+            side: tuple(each for each in found if self.is_sure(each) or self.may_be_a_great_vessel(each))
+            for side, found in self.lesions.items()
+        }
+        return self._patches_beside(apart)
 
     @cached_property
     def has_widespread_opacity(self) -> bool:
@@ -71,7 +78,14 @@ class Chest:
 
     def is_sure(self, lesion: Lesion) -> bool:
         is_patch = self.has_widespread_opacity and not lesion.is_solid
-        return lesion.probability >= self.thresholds.lesion_probability and not is_patch
+        is_vessel = self.may_be_a_great_vessel(lesion) and lesion.probability < SURER_THAN_A_VESSEL
+        return lesion.probability >= self.thresholds.lesion_probability and not (is_patch or is_vessel)
+
+    def may_be_a_great_vessel(self, lesion: Lesion) -> bool:
+        """A tortuous aorta bulges into the lung as a buried mass does, and is as dense as the blood in the heart."""
+        if not (lesion.is_bulky and lesion.is_buried and self._heart_hu.size):
+            return False
+        return bool(abs(lesion.attenuation_hu - np.median(self._heart_hu)) < LIKE_BLOOD_HU)
 
     def may_be_airless_lung(self, lesion: Lesion) -> bool:
         """Wholly, if it is in doubt, or in part, if little of it faces aerated lung."""
@@ -163,12 +177,15 @@ class Chest:
     @cached_property
     def has_contrast(self) -> bool:
         """Judged from the heart's voxels, since tags often fail to say."""
+        return bool(self._heart_hu.size and np.median(self._heart_hu) > ENHANCED_BLOOD_HU)
+
+    @cached_property
+    def _heart_hu(self) -> NDArray[np.int16]:
         volume = self.scan.volume
         to_scan = np.linalg.solve(volume.grid.affine_lps, self.anatomy.grid.affine_lps)
         voxels = 2 * np.argwhere(self.anatomy.regions[Region.HEART][::2, ::2, ::2])
         indices = np.rint(voxels @ to_scan[:3, :3].T + to_scan[:3, 3]).astype(int)
-        heart = volume.hu[tuple(np.clip(indices, 0, np.subtract(volume.hu.shape, 1)).T)]
-        return bool(heart.size and np.median(heart) > ENHANCED_BLOOD_HU)
+        return np.asarray(volume.hu[tuple(np.clip(indices, 0, np.subtract(volume.hu.shape, 1)).T)])
 
     @cached_property
     def was_injected(self) -> bool:

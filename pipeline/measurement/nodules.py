@@ -15,6 +15,7 @@ REACH_SLICES = 2
 """Ours. A nodule that spans fewer slices merges with the vessels beside it."""
 MAY_BE_AIRLESS = "it may be consolidation or collapse"
 PARTLY_AIRLESS = "its extent is unclear, and part of it may be airless lung"
+LIKE_BLOOD = "it may be a great vessel, consolidation or collapse"
 IN_A_WIDER_PROCESS = "it may be part of the wider opacity"
 TOO_MANY = "Cannot exclude further nodules."
 
@@ -43,16 +44,16 @@ def nodules(chest: Chest) -> Outcome:
 
 
 def _apart_from_the_opacity(found: list[tuple[Lesion, Lung]], chest: Chest) -> list[tuple[Lesion, Lung]]:
-    """The sure and the free solid ones. Of the rest, which are measured as patches, only the most probable."""
+    """The sure and the free solid ones. Of the rest, which are measured as patches, at most the most probable."""
     apart = [each for each in found if chest.is_sure(each[0]) or (each[0].is_solid and each[0].stands_free)]
     rest = sorted((each for each in found if each not in apart), key=lambda each: -each[0].probability)
-    return apart + rest[:1]
+    return apart + [each for each in rest[:1] if each[0].is_bulky or not apart]
 
 
 def _finding(lesion: Lesion, lung: Lung, chest: Chest) -> Finding:
     is_sure, remark = chest.is_sure(lesion), None
     if chest.may_be_airless_lung(lesion):
-        remark = PARTLY_AIRLESS if is_sure else MAY_BE_AIRLESS
+        remark = PARTLY_AIRLESS if is_sure else LIKE_BLOOD if chest.may_be_a_great_vessel(lesion) else MAY_BE_AIRLESS
     elif chest.has_widespread_opacity and not is_sure:
         remark = IN_A_WIDER_PROCESS
     return OutlinedFinding(

@@ -50,6 +50,12 @@ def test_a_doubtful_mass_may_be_consolidation(phantom):
     assert evidence.strongest(NODULE).state is evidence.strongest(CONSOLIDATION).state is State.UNCERTAIN
 
 
+@pytest.mark.parametrize(("probability", "state"), [(0.85, State.UNCERTAIN), (0.99, State.PRESENT)])
+def test_a_buried_mass_as_dense_as_blood_is_present_only_if_very_probable(phantom, probability, state):
+    (finding,) = phantom.with_lesion((52, 0, -6), 34, probability, exposure=0.2).measured(NODULE).findings
+    assert finding.state is state
+
+
 def test_no_negative_is_given_beside_a_density_that_the_detector_passed_over(phantom):
     evidence = phantom.with_ball((60, 0, -6), 30).measured()
     assert [each.condition for each in evidence.findings] == [CONSOLIDATION]
