@@ -92,7 +92,7 @@ def _side_of(mask: Mask, anatomy: Anatomy) -> Side:
     if abs(leftward_mm) < NEAR_MIDLINE_MM and Region.LUNG not in anatomy.doubts:
         near = shape.dilated(mask, BESIDE_LESION_MM)
         left, right = (np.count_nonzero(near & anatomy.parts[LUNG_PARTS[side]]) for side in (Side.LEFT, Side.RIGHT))
-        leftward_mm = left - right or leftward_mm
+        leftward_mm = float(left - right) or leftward_mm
     return Side.LEFT if leftward_mm > 0 else Side.RIGHT
 
 
