@@ -15,7 +15,7 @@ REACH_SLICES = 2
 """Ours. A nodule that spans fewer slices merges with the vessels beside it."""
 MAY_BE_AIRLESS = "it may be consolidation or collapse"
 PARTLY_AIRLESS = "its extent is unclear, and part of it may be airless lung"
-LIKE_BLOOD = "it may be a great vessel, consolidation or collapse"
+LIKE_BLOOD = "its extent is unclear, and it may be a great vessel or collapse"
 IN_A_WIDER_PROCESS = "it may be part of the wider opacity"
 TOO_MANY = "Cannot exclude further nodules."
 
