@@ -77,8 +77,7 @@ def open_detector(folder: Path) -> Detector:
 
 
 def _is_beside(candidate: Candidate, lungs: Mask, grid: Grid) -> bool:
-    to_grid = np.linalg.solve(grid.affine_lps, candidate.grid.affine_lps)
-    voxels = np.argwhere(candidate.logits > 0) @ to_grid[:3, :3].T + to_grid[:3, 3]
+    voxels = candidate.grid.indices_on(grid, np.argwhere(candidate.logits > 0))
     steps = np.vstack([np.zeros(3), np.eye(3), -np.eye(3)]) * BESIDE_LUNG_MM / grid.spacing_mm
     around = np.clip(np.rint(voxels[:, None] + steps).astype(int), 0, np.array(grid.shape) - 1)
     return bool(lungs[*around.T].any())

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pipeline.lesion import Lesion
 from pipeline.measurement.deposits import Deposit, Mediastinum
@@ -83,9 +82,9 @@ class Chest:
 
     def may_be_a_great_vessel(self, lesion: Lesion) -> bool:
         """A tortuous aorta bulges into the lung as a buried mass does, and is as dense as the blood in the heart."""
-        if not (lesion.is_bulky and lesion.is_buried and self._heart_hu.size):
+        if not (lesion.is_bulky and lesion.is_buried) or self._heart_hu is None:
             return False
-        return bool(abs(lesion.attenuation_hu - np.median(self._heart_hu)) < LIKE_BLOOD_HU)
+        return abs(lesion.attenuation_hu - self._heart_hu) < LIKE_BLOOD_HU
 
     def may_be_airless_lung(self, lesion: Lesion) -> bool:
         """Wholly, if it is in doubt, or in part, if little of it faces aerated lung."""
@@ -177,15 +176,16 @@ class Chest:
     @cached_property
     def has_contrast(self) -> bool:
         """Judged from the heart's voxels, since tags often fail to say."""
-        return bool(self._heart_hu.size and np.median(self._heart_hu) > ENHANCED_BLOOD_HU)
+        return self._heart_hu is not None and self._heart_hu > ENHANCED_BLOOD_HU
 
     @cached_property
-    def _heart_hu(self) -> NDArray[np.int16]:
+    def _heart_hu(self) -> float | None:
+        """The median, if there is a heart."""
         volume = self.scan.volume
-        to_scan = np.linalg.solve(volume.grid.affine_lps, self.anatomy.grid.affine_lps)
         voxels = 2 * np.argwhere(self.anatomy.regions[Region.HEART][::2, ::2, ::2])
-        indices = np.rint(voxels @ to_scan[:3, :3].T + to_scan[:3, 3]).astype(int)
-        return np.asarray(volume.hu[tuple(np.clip(indices, 0, np.subtract(volume.hu.shape, 1)).T)])
+        indices = np.rint(self.anatomy.grid.indices_on(volume.grid, voxels)).astype(int)
+        hu = volume.hu[tuple(np.clip(indices, 0, np.subtract(volume.hu.shape, 1)).T)]
+        return float(np.median(hu)) if hu.size else None
 
     @cached_property
     def was_injected(self) -> bool:
