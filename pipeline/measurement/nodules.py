@@ -10,7 +10,7 @@ from pipeline.segmentation.anatomy import FLUID_PARTS
 from pipeline.terms import Condition, Region, State
 
 REACH_MM = 8
-"""Ours. Smaller nodules are reported when found, but fewer than nine in ten of them are."""
+"""Ours. Smaller nodules are reported when found, but too few were tested to show that nine in ten are."""
 REACH_SLICES = 2
 """Ours. A nodule that spans fewer slices merges with the vessels beside it."""
 MAY_BE_AIRLESS = "it may be consolidation or collapse"

@@ -28,6 +28,7 @@ from pipeline.scan.sources import open_source
 from pipeline.segmentation.anatomy import Anatomy
 from pipeline.segmentation.classical import ClassicalSegmenter
 from pipeline.segmentation.resampling import bounding_box, cropped, mask_on, regrid, volume_on
+from pipeline.segmentation.tissue import AERATED_HU
 from pipeline.terms import Kind, Region
 from pipeline.toml_files import first_problem, read_toml
 from pipeline.volume import Grid, Mask, Volume
@@ -40,7 +41,6 @@ MARGIN_MM = 40
 LEAST_BACKGROUND_MM = 60
 """A cut-out with a shorter side only lends its lesions."""
 CALIBRATION_SHARE = 1 / 8
-LUNG_HU = -500
 LEAST_TIGHTENED_MM = 12
 ABOVE_LUNG_HU = 250
 
@@ -183,7 +183,7 @@ def _nifti(folder: Path, stem: str) -> Path | None:
 def _volume(source: Path) -> Volume:
     if file := _nifti(source, "scan"):
         hu, grid = _placed(file, lambda plane: rescale(plane, 1, 0))
-        if hu.min() > LUNG_HU:
+        if hu.min() > AERATED_HU:
             raise UsageError(f"{file.name} shows no air, so its values are not Hounsfield units of a lung")
         return Volume(hu, grid)
     if not (source / "dicom").is_dir():
@@ -240,7 +240,7 @@ def _tightened(numbers: NDArray[np.uint16], scan: Volume) -> NDArray[np.uint16]:
 def _outlined(scan: Volume, mask: Mask, kind: Kind | None) -> Outlined:
     box = bounding_box(mask, margin=6)
     grid, around = cropped(scan.grid, box), scan.hu[box][~mask[box]]
-    aerated = around[around < LUNG_HU]
+    aerated = around[around < AERATED_HU]
     return Outlined(
         position_lps_mm=grid.position_lps_mm(np.argwhere(mask[box]).mean(axis=0)),
         diameter_mm=ball_diameter_mm(np.count_nonzero(mask) * grid.voxel_ml),
@@ -259,7 +259,7 @@ def _landmarks(volume: Volume, marked: Mask, anatomy: Anatomy | None) -> Landmar
         lung, mediastinum, heart = (mask_on(anatomy.regions[each], anatomy.grid, grid) for each in regions)
         hilum = _hila(lung, mask_on(anatomy.regions[Region.TRACHEA_BRONCHI], anatomy.grid, grid), hu)
     else:
-        lung = closed(opened(hu < LUNG_HU, 2), 3)
+        lung = closed(opened(hu < AERATED_HU, 2), 3)
         mediastinum = heart = hilum = np.zeros(grid.shape, bool)
     if not lung.any() or lung.all():
         return None
@@ -271,11 +271,11 @@ def _landmarks(volume: Volume, marked: Mask, anatomy: Anatomy | None) -> Landmar
     pleura = lung & (depth < COARSE_MM)
     sites = {
         "lung": lung,
-        "dense": lung & (depth > COARSE_MM) & (hu > LUNG_HU),
+        "dense": lung & (depth > COARSE_MM) & (hu > AERATED_HU),
         "pleura": pleura,
         "central": pleura & grown(mediastinum, 3),
         "hilum": hilum,
-        "body": (hu > LUNG_HU) & ~lung,
+        "body": (hu > AERATED_HU) & ~lung,
     }
     found = {name: np.argwhere(mask & free)[::3].astype(np.int16) for name, mask in sites.items()}
     if not len(found["lung"]):
@@ -295,4 +295,4 @@ def _hila(lung: Mask, airways: Mask, hu: NDArray[np.int16]) -> Mask:
         return airways
     bronchi, levels = airways.copy(), np.flatnonzero(airways.any(axis=(1, 2)))
     bronchi[(levels[0] + levels[-1]) // 2 :] = False
-    return grown(bronchi, 9) & grown(lung, 3) & (hu > LUNG_HU) & (hu < 400)
+    return grown(bronchi, 9) & grown(lung, 3) & (hu > AERATED_HU) & (hu < 400)

@@ -8,12 +8,11 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from pipeline.segmentation.tissue import FAT_HU
+from pipeline.segmentation.tissue import AERATED_HU, FAT_HU
 from training.lesions.cases import Case, Outlined
 from training.lesions.patch import Patch, blurred, filtered, resampled, turned_cube
 
 TISSUE_HU = 40
-AERATED_HU = -500
 ENHANCED_HU = 130
 LEAST_MASS_MM = 18
 
